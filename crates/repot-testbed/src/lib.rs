@@ -1,0 +1,42 @@
+//! A real Kubernetes control plane with stand-in kubelets and disks, for tests.
+//!
+//! etcd, the API server, the controller manager and the scheduler are the real programs. Nodes are API objects only,
+//! and what runs inside a pod is an [`Application`]: by default a health endpoint, or real etcd in an [`EtcdCluster`].
+//!
+//! ```no_run
+//! # use repot_testbed::{NodeSpec, Testbed, Workload};
+//! # async fn example() {
+//! let testbed = Testbed::start().await;
+//! testbed.add_pool("blue", &["a", "b", "c"]).await;
+//! testbed.apply(Workload::stateful_set("db", 3).zonal_disk().catch_up(2.0).json()).await;
+//! testbed.wait_serving("db", 3).await;
+//! let since = testbed.settle();
+//! // Run the tool under test with `testbed.kubeconfig()`.
+//! assert!(testbed.least_serving("db", since) >= 2);
+//! # }
+//! ```
+//!
+//! Methods panic when they fail, as assertions do. A panic keeps the logs and prints their folder.
+
+mod api;
+mod background;
+mod binaries;
+mod control_plane;
+mod disks;
+mod etcd;
+mod kubelet;
+mod network;
+mod nodes;
+mod process;
+mod testbed;
+mod workload;
+
+pub use api::Reply;
+pub use control_plane::ToolCall;
+pub use disks::DISK_DRIVER;
+pub use etcd::{EtcdCluster, WriteReport, Writer};
+pub use kubelet::{Application, Container, Illness, Life, Sandbox, Vitals};
+pub use network::PodAddresses;
+pub use nodes::NodeSpec;
+pub use testbed::{Options, Testbed};
+pub use workload::{Workload, pdb_max_unavailable, pdb_min_available};

@@ -1,0 +1,111 @@
+//! Where the real programs come from: pinned conda-forge packages in a cache, or a folder that the user names.
+
+mod package;
+
+use std::env;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use package::Package;
+
+const FOLDER_VARIABLE: &str = "REPOT_TESTBED_BIN";
+
+/// The packages that make up one Kubernetes minor. The programs are statically linked, so the packages that these
+/// depend on are not needed.
+pub(crate) struct Release([Package; 3]);
+
+pub(crate) const KUBERNETES_1_34: Release = Release([
+    Package {
+        file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
+        sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+        programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+    },
+    Package {
+        file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
+        sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
+        programs: &["kubectl"],
+    },
+    ETCD,
+]);
+
+const ETCD: Package = Package {
+    file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
+    sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
+    programs: &["etcd"],
+};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Binaries {
+    pub api_server: PathBuf,
+    pub controller_manager: PathBuf,
+    pub scheduler: PathBuf,
+    pub kubectl: PathBuf,
+    pub etcd: PathBuf,
+}
+
+impl Binaries {
+    /// Blocks while it downloads, or while another process does.
+    pub fn find(release: &Release) -> Result<Self> {
+        if let Some(folder) = variable(FOLDER_VARIABLE) {
+            // The programs start in another working directory.
+            let folder = std::path::absolute(folder)?;
+            return Self::within(&[folder]).with_context(|| format!("{FOLDER_VARIABLE} names an incomplete folder"));
+        }
+        fetch(release).and_then(|folders| Self::within(&folders)).with_context(|| {
+            let programs = release.0.iter().flat_map(|package| package.programs).copied().collect::<Vec<_>>();
+            format!("cannot fetch {}; set {FOLDER_VARIABLE} to a folder that holds them", programs.join(", "))
+        })
+    }
+
+    fn within(folders: &[PathBuf]) -> Result<Self> {
+        let find = |program: &str| {
+            let mut paths = folders.iter().map(|folder| folder.join(program));
+            paths.find(|path| path.is_file()).with_context(|| format!("{program} is not in {folders:?}"))
+        };
+        Ok(Self {
+            api_server: find("kube-apiserver")?,
+            controller_manager: find("kube-controller-manager")?,
+            scheduler: find("kube-scheduler")?,
+            kubectl: find("kubectl")?,
+            etcd: find("etcd")?,
+        })
+    }
+}
+
+fn fetch(release: &Release) -> Result<Vec<PathBuf>> {
+    ensure!(cfg!(all(target_os = "linux", target_arch = "x86_64")), "packages are pinned for x86-64 Linux only");
+    let cache = cache_folder()?;
+    let _lock = lock(&cache).with_context(|| format!("cannot lock {}", cache.display()))?;
+    release.0.iter().map(|package| package.install(&cache)).collect()
+}
+
+fn lock(cache: &Path) -> Result<File> {
+    fs::create_dir_all(cache)?;
+    let file = File::create(cache.join("lock"))?;
+    file.lock()?;
+    Ok(file)
+}
+
+fn cache_folder() -> Result<PathBuf> {
+    let caches = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    Ok(std::path::absolute(caches.context("neither XDG_CACHE_HOME nor HOME is set")?)?.join("repot-testbed"))
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_incomplete_folder_names_the_missing_program() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("kube-apiserver"), "").unwrap();
+        let error = Binaries::within(&[folder.path().to_owned()]).unwrap_err();
+        assert!(error.to_string().starts_with("kube-controller-manager is not in"), "{error}");
+    }
+}

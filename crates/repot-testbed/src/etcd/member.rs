@@ -1,0 +1,111 @@
+//! One etcd process, inside one pod.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::future::BoxFuture;
+use kube::ResourceExt;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::{CLIENT_PORT, Cluster, Member};
+use crate::network::http;
+use crate::process::Process;
+use crate::workload::DATA_VOLUME;
+use crate::{Application, Container, Sandbox, Vitals};
+
+pub(super) struct Etcd(pub Arc<Cluster>);
+
+impl Application for Etcd {
+    fn start(&self, sandbox: Sandbox) -> Result<Box<dyn Container>> {
+        let (cluster, name) = (&self.0, sandbox.pod.name_any());
+        let member = cluster.members.iter().find(|member| member.name == name).context("etcd cannot be scaled up")?;
+        let flags = flags(cluster, member, &sandbox)?;
+        let (stop, told) = watch::channel(false);
+        cluster.tasks.spawn(supervise(cluster.clone(), sandbox, flags, member.client, told));
+        Ok(Box::new(Handle { client: member.client, stop }))
+    }
+}
+
+struct Handle {
+    client: SocketAddr,
+    stop: watch::Sender<bool>,
+}
+
+impl Container for Handle {
+    fn ports(&self) -> Vec<u16> {
+        vec![CLIENT_PORT]
+    }
+
+    fn backend(&self, port: u16) -> Option<SocketAddr> {
+        (port == CLIENT_PORT).then_some(self.client)
+    }
+
+    fn stop(&self) -> BoxFuture<'_, ()> {
+        self.stop.send_replace(true);
+        // The supervisor drops its end of the channel once the process is gone.
+        Box::pin(self.stop.closed())
+    }
+}
+
+fn flags(cluster: &Cluster, member: &Member, sandbox: &Sandbox) -> Result<Vec<String>> {
+    let Member { name, client, peer } = member;
+    let disk = sandbox.volumes.get(DATA_VOLUME).context("the pod has no disk")?;
+    let peers: Vec<String> =
+        cluster.members.iter().map(|other| format!("{}=http://{}", other.name, other.peer)).collect();
+    Ok(vec![
+        format!("--name={name}"),
+        format!("--data-dir={}", disk.join("etcd").display()),
+        format!("--listen-client-urls=http://{client}"),
+        format!("--advertise-client-urls=http://{client}"),
+        format!("--listen-peer-urls=http://{peer}"),
+        format!("--initial-advertise-peer-urls=http://{peer}"),
+        format!("--initial-cluster={}", peers.join(",")),
+        // Otherwise a returning member can unseat the leader, and the tool would be blamed for that election.
+        "--pre-vote".into(),
+    ])
+}
+
+/// Restarts a process that ends by itself, as a kubelet does.
+async fn supervise(
+    cluster: Arc<Cluster>,
+    sandbox: Sandbox,
+    flags: Vec<String>,
+    client: SocketAddr,
+    mut told: watch::Receiver<bool>,
+) -> Result<()> {
+    let log = format!("etcd-{}-{}", cluster.namespace, sandbox.pod.name_any());
+    while !*told.borrow() {
+        let mut process = Process::start(&log, &cluster.program, &flags, &cluster.folder)?;
+        cluster.tally.send_modify(|tally| tally.running += 1);
+        sandbox.report(Vitals::Running);
+        let stopped = tokio::select! {
+            _ = told.changed() => true,
+            () = probe(&mut process, client, &sandbox) => false,
+        };
+        cluster.tally.send_modify(|tally| {
+            tally.running -= 1;
+            tally.least_running = tally.least_running.min(tally.running);
+        });
+        if stopped {
+            let grace = sandbox.pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds);
+            process.terminate(Duration::from_secs(grace.unwrap_or(30).unsigned_abs())).await;
+            break;
+        }
+        sandbox.report(Vitals::Down);
+        sleep(Duration::from_secs(1)).await;
+    }
+    Ok(())
+}
+
+/// Returns when the process has ended.
+async fn probe(process: &mut Process, client: SocketAddr, sandbox: &Sandbox) {
+    while process.ensure_running().is_ok() {
+        // A tool's own probe can pass just before ours, so ours must be frequent while the member is away.
+        let healthy = http::call(client, "/health", None, Duration::from_secs(2)).await.is_ok();
+        sandbox.report(if healthy { Vitals::Serving } else { Vitals::Running });
+        sleep(Duration::from_millis(if healthy { 200 } else { 10 })).await;
+    }
+}

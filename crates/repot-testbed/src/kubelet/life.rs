@@ -1,0 +1,86 @@
+//! The record of what each pod went through, which tests judge a tool by.
+
+use std::time::Instant;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+/// One pod, from the moment that it was bound.
+#[derive(Clone, Debug)]
+pub struct Life {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    /// Its `app` label when it was bound, or empty.
+    pub app: String,
+    pub node: String,
+    pub bound: Instant,
+    /// When it first became Ready.
+    pub ready: Option<Instant>,
+    /// When it first served.
+    pub serving: Option<Instant>,
+    /// When it was told to stop, finished, or lost its node.
+    pub stopped: Option<Instant>,
+    /// The moments at which it began and ceased to serve, in turn.
+    flips: Vec<Instant>,
+}
+
+impl Life {
+    pub(super) fn begin(pod: &Pod, node: &str) -> Self {
+        Self {
+            name: pod.name_any(),
+            namespace: pod.namespace().unwrap_or_default(),
+            uid: pod.uid().unwrap_or_default(),
+            app: pod.labels().get("app").cloned().unwrap_or_default(),
+            node: node.to_owned(),
+            bound: Instant::now(),
+            ready: None,
+            serving: None,
+            stopped: None,
+            flips: Vec::new(),
+        }
+    }
+
+    pub(super) fn record(&mut self, now: Instant, ready: bool, serving: bool, stopped: bool) {
+        self.ready = self.ready.or(ready.then_some(now));
+        self.serving = self.serving.or(serving.then_some(now));
+        self.stopped = self.stopped.or(stopped.then_some(now));
+        if serving != self.serves_at(now) {
+            self.flips.push(now);
+        }
+    }
+
+    pub fn serves_at(&self, moment: Instant) -> bool {
+        self.flips.partition_point(|flip| *flip <= moment) % 2 == 1
+    }
+}
+
+/// The count changes only when some pod flips, so looking at those moments misses no dip, however short.
+pub(crate) fn least_serving(lives: &[Life], since: Instant) -> usize {
+    let serving_at = |moment| lives.iter().filter(|life| life.serves_at(moment)).count();
+    let flips = lives.iter().flat_map(|life| &life.flips).filter(|flip| **flip > since);
+    flips.map(|flip| serving_at(*flip)).fold(serving_at(since), usize::min)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn only_outages_that_overlap_add_up() {
+        let start = Instant::now();
+        let at = |second| start + Duration::from_secs(second);
+        let down = |from, until| {
+            let mut life = Life::begin(&Pod::default(), "node");
+            for (second, serving) in [(0, true), (from, false), (until, true)] {
+                life.record(at(second), true, serving, false);
+            }
+            life
+        };
+        assert_eq!(least_serving(&[down(1, 3), down(3, 5)], start), 1);
+        let overlapping = [down(1, 4), down(3, 6)];
+        assert_eq!([0, 5, 6].map(|since| least_serving(&overlapping, at(since))), [0, 1, 2]);
+    }
+}

@@ -1,0 +1,44 @@
+//! Plain HTTP/1.1 on local sockets.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use http::{Method, Request, header};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Bytes;
+use hyper_util::rt::TokioIo;
+use serde_json::Value;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt};
+use tokio::net::TcpStream;
+
+use crate::background::Owned;
+
+/// Reads a request up to its body, and returns the method and the target.
+pub(crate) async fn read_head(stream: &mut (impl AsyncBufRead + Unpin)) -> Result<(String, String)> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        ensure!(stream.read_line(&mut head).await? > 0, "the request ended early");
+    }
+    let mut words = head.split_whitespace().map(str::to_owned);
+    words.next().zip(words.next()).context("no request line")
+}
+
+/// A POST if there is a body, else a GET. Any answer but a success is an error.
+pub(crate) async fn call(address: SocketAddr, path: &str, body: Option<&Value>, patience: Duration) -> Result<Value> {
+    let request = Request::builder()
+        .method(if body.is_some() { Method::POST } else { Method::GET })
+        .uri(path)
+        .header(header::HOST, address.to_string())
+        .body(Full::new(Bytes::from(body.map(Value::to_string).unwrap_or_default())))?;
+    let exchange = async {
+        let stream = TokioIo::new(TcpStream::connect(address).await?);
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
+        let _connection = Owned(tokio::spawn(connection));
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        let body = body.collect().await?.to_bytes();
+        ensure!(head.status.is_success(), "{path} answered {}: {}", head.status, String::from_utf8_lossy(&body));
+        Ok(serde_json::from_slice(&body)?)
+    };
+    tokio::time::timeout(patience, exchange).await?
+}
