@@ -1,0 +1,52 @@
+//! repot's Kubernetes resources and the small formats inside them.
+//!
+//! Everything here that is serialised is a released format: fields may be added, never removed or reinterpreted.
+
+pub mod journal;
+pub mod marks;
+pub mod migration;
+
+mod condition;
+mod finding;
+mod labels;
+mod object_ref;
+mod reason;
+mod suggest;
+mod text_form;
+mod time;
+
+pub use condition::Condition;
+pub use finding::Finding;
+pub use labels::{Labels, Operator, Requirement, Selector, SelectorError};
+pub use object_ref::ObjectRef;
+pub use reason::Reason;
+pub use smol_str::SmolStr as Name;
+pub use suggest::did_you_mean;
+pub use time::{Span, SpanError, Time};
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSON};
+use kube::CustomResourceExt;
+
+pub const API_VERSION: &str = "repot.dev/v1alpha1";
+
+/// The annotation that holds [`SCHEMA_REVISION`] on each definition.
+pub const SCHEMA_REVISION_KEY: &str = "repot.dev/schema-revision";
+
+/// Raised whenever a schema gains a field, so that a newer repot replaces older definitions and never the reverse.
+pub const SCHEMA_REVISION: u32 = 1;
+
+/// The definitions of all of repot's resources.
+pub fn definitions() -> Vec<CustomResourceDefinition> {
+    let mut definitions = vec![migration::NodeMigration::crd(), journal::JournalPage::crd()];
+    for definition in &mut definitions {
+        let annotations = definition.metadata.annotations.get_or_insert_default();
+        annotations.insert(SCHEMA_REVISION_KEY.into(), SCHEMA_REVISION.to_string());
+        let schemas =
+            definition.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut());
+        // Without an observedGeneration, kstatus would take an object that nobody has looked at for finished.
+        for status in schemas.filter_map(|schema| schema.properties.as_mut()?.get_mut("status")) {
+            status.default = Some(JSON(serde_json::json!({ "observedGeneration": -1 })));
+        }
+    }
+    definitions
+}

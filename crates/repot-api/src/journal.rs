@@ -1,0 +1,110 @@
+//! The journal: what a run has decided, written before it acts.
+//!
+//! A run's state is the fold of its entries. They are spread over pages of bounded size, and only the last page
+//! is ever written, under a `resourceVersion` check, so two writers cannot both succeed.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, ObjectRef, Time};
+
+/// The format that this release writes. It refuses to drive a run whose pages have a higher one.
+pub const VERSION: u32 = 1;
+
+/// A page that holds this many entries is full.
+pub const PAGE_ENTRIES: usize = 200;
+
+/// One page of a run's journal. repot writes it; it is deleted with its run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "repot.dev", version = "v1alpha1", kind = "JournalPage")]
+#[kube(doc = "One page of the record of a repot run")]
+#[kube(printcolumn = r#"{"name":"Run","type":"string","jsonPath":".spec.run"}"#)]
+#[kube(printcolumn = r#"{"name":"Page","type":"integer","jsonPath":".spec.number"}"#)]
+#[serde(rename_all = "camelCase")]
+pub struct JournalPageSpec {
+    pub version: u32,
+    #[schemars(with = "String")]
+    pub run: Name,
+    pub number: u32,
+    #[schemars(schema_with = "any_objects")]
+    pub entries: Vec<Entry>,
+}
+
+fn any_objects(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({ "type": "array", "items": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } })
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub at: Time,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event")]
+pub enum Event {
+    /// The plan was clear. From here on blockers are waits.
+    Started,
+    /// The new pool has room, so the old one is fenced.
+    Fencing,
+    MoveBegan(Box<Move>),
+    MoveEnded(MoveEnd),
+    RollbackBegan,
+    AbortBegan,
+    Ended {
+        outcome: Outcome,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Done,
+    RolledBack,
+    Aborted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Method {
+    /// The pod stops, then its replacement starts.
+    Evict,
+    /// The replacement starts, then the pod stops.
+    Spare,
+}
+
+/// The intent to move one pod.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Move {
+    pub pod: ObjectRef,
+    pub uid: Name,
+    pub owner: ObjectRef,
+    pub group: ObjectRef,
+    /// The phase whose progress it counts towards.
+    pub phase: Name,
+    pub from: Name,
+    /// A prediction: the scheduler picks the node.
+    pub to: Name,
+    pub method: Method,
+    /// The replacement is created later than this, by the API server's clock.
+    pub newest_peer: Time,
+    /// How many pods the owner had, for owners whose replica count repot cannot read.
+    pub owner_size: u32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_unwell: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MoveEnd {
+    /// The pod that was to move.
+    pub uid: Name,
+    /// The pod was never stopped.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub withdrawn: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replacement: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<Name>,
+}

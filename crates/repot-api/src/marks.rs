@@ -1,0 +1,53 @@
+//! What repot writes on objects that are not its own.
+//!
+//! Each change and the record of how to undo it travel in one patch, so neither can exist without the other.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+
+/// The annotation that holds [`NodeMarks`].
+pub const NODE_MARKS: &str = "repot.dev/marks";
+/// The annotation that holds [`SpareMark`].
+pub const SPARE_MARK: &str = "repot.dev/spare";
+/// The `NoSchedule` taint that fences a node whose applications would fail over at a cordon.
+pub const FENCE_TAINT: &str = "repot.dev/retiring";
+/// The label, set to the run's name, on its placeholder pods.
+pub const PLACEHOLDER: &str = "repot.dev/placeholder";
+/// The label, set to the run's UID, on its journal pages.
+pub const RUN_UID: &str = "repot.dev/run-uid";
+/// The annotation on a run that asks the named Lease holder to drive it beside its own.
+pub const DRIVER: &str = "repot.dev/driver";
+
+/// The node annotations that hold autoscalers off when set to `"true"`.
+pub const AUTOSCALER_HOLDS: [&str; 2] =
+    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+
+/// The changes to a node that are one run's own. What is not listed here belongs to someone else.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeMarks {
+    pub run: Name,
+    /// repot set `spec.unschedulable`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cordoned: bool,
+    /// repot added [`FENCE_TAINT`].
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub tainted: bool,
+    /// The node is new, and closed to pods until its DaemonSet pods are ready.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub warming: bool,
+    /// The autoscaler annotations that repot set, each with the value that it had before.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<(Name, Option<Name>)>,
+}
+
+/// On a pod that was released from its ReplicaSet so that a replacement starts while it still serves.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SpareMark {
+    pub run: Name,
+    pub replica_set: Name,
+    /// The `pod-template-hash` label that was dropped. Putting it back undoes the release.
+    pub hash: Name,
+}

@@ -1,0 +1,267 @@
+//! What the owner of a migration asks for. Doc comments here are the CRD's field descriptions.
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::NodeMigrationStatus;
+use crate::{Labels, Reason, Selector, Span};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema, CustomResource)]
+#[kube(group = "repot.dev", version = "v1alpha1", kind = "NodeMigration", status = "NodeMigrationStatus")]
+#[kube(shortname = "nm", category = "repot")]
+#[kube(doc = "Moves the workloads of old node pools to new ones")]
+#[kube(printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#)]
+#[kube(printcolumn = r#"{"name":"Moved","type":"string","jsonPath":".status.progress"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[kube(printcolumn = r#"{"name":"Seconds left","type":"integer","jsonPath":".status.remainingSeconds","priority":1}"#)]
+#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeMigrationSpec {
+    /// The old pools, each with the pool that replaces it.
+    #[schemars(length(min = 1, max = 256))]
+    #[x_kube(validation = Rule::new("self == oldSelf").message("pools cannot change: abort this run and start another"))]
+    pub pools: Vec<PoolPair>,
+    /// When pools that repot cloned are retired. A pool chosen by selector is never deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retire: Option<Retire>,
+    /// Rules for applications that repot has no built-in knowledge of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workloads: Vec<WorkloadRule>,
+    /// Answers to blockers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exceptions: Vec<Exception>,
+    /// Move one group, then wait for `repot approve`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub canary: Option<Scope>,
+    /// Make an autoscaled new pool grow, with placeholder pods, before anything moves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placeholders: Option<Placeholders>,
+    /// Moves in flight at once. By default a tenth of the pods to move, and at least 100.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub max_parallel: Option<u32>,
+    /// Replacements starting on one node at once. By default 10.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub max_starts_per_node: Option<u32>,
+    /// How long a wait lasts before the run is Stalled. By default 10m. Nothing is forced when it passes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall_after: Option<Span>,
+    /// How long a LoadBalancer Service's backend without readiness gates must be Ready to count. By default 1m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load_balancer_delay: Option<Span>,
+    /// Stop no further pod. Set by `repot pause`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
+    /// The gates that a person has opened. Set by `repot approve`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<Approval>,
+    /// Move everything back. Set by `repot rollback`; clearing it has no effect once the rollback has begun.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rollback: bool,
+    /// Take back repot's changes and end. Set by `repot abort`; clearing it has no effect once the abort has begun.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub abort: bool,
+}
+
+impl NodeMigrationSpec {
+    pub fn between(from: Selector, to: Selector) -> Self {
+        Self { pools: vec![PoolPair { from: Pool { selector: from }, to: Pool { selector: to } }], ..Self::default() }
+    }
+
+    pub fn max_parallel(&self, pods_to_move: usize) -> usize {
+        self.max_parallel.map_or((pods_to_move / 10).max(100), |limit| limit as usize)
+    }
+
+    pub fn max_starts_per_node(&self) -> usize {
+        self.max_starts_per_node.unwrap_or(10) as usize
+    }
+
+    pub fn stall_after(&self) -> Span {
+        self.stall_after.unwrap_or(Span::minutes(10))
+    }
+
+    pub fn load_balancer_delay(&self) -> Span {
+        self.load_balancer_delay.unwrap_or(Span::minutes(1))
+    }
+
+    pub fn approved(&self, gate: Gate) -> bool {
+        self.approvals.iter().any(|approval| approval.gate == gate)
+    }
+
+    /// Whether an exception answers `reason` with `action` for a pod.
+    pub fn excepts(&self, reason: Reason, action: Remedy, namespace: &str, labels: &Labels) -> bool {
+        self.exceptions.iter().any(|exception| {
+            (exception.reason, exception.action) == (reason, action)
+                && covers(&exception.namespace, &exception.selector, namespace, labels)
+        })
+    }
+
+    /// This spec under the steering that `stored` has received, so that running a file again never unpauses a run.
+    pub fn steered_as(mut self, stored: &Self) -> Self {
+        self.paused |= stored.paused;
+        self.rollback |= stored.rollback;
+        self.abort |= stored.abort;
+        self.approvals.retain(|approval| !stored.approved(approval.gate));
+        self.approvals.extend(stored.approvals.iter().cloned());
+        self
+    }
+}
+
+fn covers(wanted: &Option<String>, selector: &Option<Selector>, namespace: &str, labels: &Labels) -> bool {
+    wanted.as_ref().is_none_or(|wanted| wanted == namespace) && selector.as_ref().is_none_or(|s| s.matches(labels))
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PoolPair {
+    pub from: Pool,
+    pub to: Pool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Pool {
+    /// A label selector over nodes, such as `pool=blue`.
+    pub selector: Selector,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Retire {
+    /// How long the emptied pool is kept. By default 1h.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub soak: Option<Span>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub require_approval: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadRule {
+    pub name: String,
+    pub namespace: String,
+    /// Every controller with a pod that matches joins this rule's group, and they share one budget.
+    pub selector: Selector,
+    /// Members that may be down at once. A PodDisruptionBudget is obeyed as well.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_unavailable: Option<u32>,
+    /// The rules whose pods must all have moved first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<String>,
+    /// The member to move last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leader: Option<Leader>,
+    /// A member counts as available only while it passes this check.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+    /// Move a member even if nothing can serve in its place meanwhile.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allow_downtime: bool,
+    /// The application's operator moves the leader when its node is cordoned, so its nodes are fenced with a taint.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fails_over_on_cordon: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Leader {
+    pub selector: Selector,
+}
+
+/// Exactly one of `http` and `condition`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Health {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub http: Option<HttpCheck>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub condition: Option<ConditionCheck>,
+    /// How long the check must have passed without a break. By default no time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settle: Option<Span>,
+}
+
+/// A GET on each member that must answer 2xx.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HttpCheck {
+    #[schemars(range(min = 1))]
+    pub port: u16,
+    /// By default `/`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+}
+
+/// A condition on an object in the rule's namespace, or on a cluster-scoped one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ConditionCheck {
+    pub api_version: String,
+    pub kind: String,
+    /// By default the object that is named like the member's pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(rename = "type")]
+    pub condition: String,
+    /// By default `True`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<String>,
+}
+
+/// Answers one reason for the pods in a namespace, or that match a selector, or both. It never regroups pods.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Exception {
+    pub reason: Reason,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    pub action: Remedy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Remedy {
+    AllowDowntime,
+    Leave,
+}
+
+/// Pods by namespace and selector. With neither, any pod.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Scope {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+}
+
+impl Scope {
+    pub fn covers(&self, namespace: &str, labels: &Labels) -> bool {
+        covers(&self.namespace, &self.selector, namespace, labels)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Placeholders {
+    /// By default `registry.k8s.io/pause:3.10`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// A class below the workloads' own lets them displace a placeholder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub priority_class_name: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Approval {
+    pub gate: Gate,
+    /// The user name that the API server knew the approver by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Gate {
+    Canary,
+}

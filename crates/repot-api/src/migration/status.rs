@@ -1,0 +1,93 @@
+//! What a migration reports. Its size does not grow with the cluster.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Condition, Finding, Time};
+
+/// Status lists at most this many waits, the oldest first.
+pub const LISTED_WAITS: usize = 50;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeMigrationStatus {
+    #[schemars(extend("default" = -1))]
+    pub observed_generation: i64,
+    /// For display. Scripts should read the conditions.
+    #[schemars(with = "String")]
+    pub phase: Phase,
+    /// Pods moved, over pods to move.
+    pub progress: String,
+    pub phases: Vec<PhaseProgress>,
+    /// Moves under way.
+    pub in_flight: u32,
+    /// Pods that an exception leaves on the old nodes.
+    pub left_behind: u32,
+    /// An estimate of the work left, from the pods' past start-up times.
+    pub remaining_seconds: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Time>,
+    /// How many waits there are, listed or not.
+    pub wait_count: u32,
+    pub waits: Vec<Wait>,
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+impl NodeMigrationStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.condition("Stalled").is_some_and(Condition::holds)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Blocked,
+    Preparing,
+    Fencing,
+    Moving,
+    Emptying,
+    Paused,
+    AwaitingApproval,
+    RollingBack,
+    Aborting,
+    Done,
+    RolledBack,
+    Aborted,
+}
+
+impl Phase {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Phase::Done | Phase::RolledBack | Phase::Aborted)
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PhaseProgress {
+    pub name: String,
+    pub done: u32,
+    pub total: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Wait {
+    pub since: Time,
+    #[serde(flatten)]
+    pub finding: Finding,
+}

@@ -1,0 +1,171 @@
+//! The rules of a spec that its types cannot express.
+
+use super::{Exception, Health, NodeMigrationSpec, Remedy, WorkloadRule};
+use crate::did_you_mean;
+use crate::labels::is_dns_name;
+
+const MOST_POOLS: usize = 256;
+const MOST_RULES: usize = 1000;
+
+/// A field, as a path such as `spec.workloads[1].after[0]`, and what is wrong with it.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct Invalid {
+    pub field: String,
+    pub problem: String,
+}
+
+fn require(holds: bool, field: impl Into<String>, problem: impl Into<String>) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(Invalid { field: field.into(), problem: problem.into() }) }
+}
+
+/// A run's name is also a label value, hence the 63 characters.
+pub fn validate_name(name: &str) -> Result<(), Invalid> {
+    let problem = format!("`{name}` is not a name: use at most 63 lower-case letters, digits, `-` and `.`");
+    require(name.len() <= 63 && is_dns_name(name), "metadata.name", problem)
+}
+
+fn validate_namespace(namespace: Option<&str>, parent: &str) -> Result<(), Invalid> {
+    let Some(name) = namespace else { return Ok(()) };
+    require(is_dns_name(name), format!("{parent}.namespace"), format!("`{name}` is not a namespace's name"))
+}
+
+impl NodeMigrationSpec {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        require((1..=MOST_POOLS).contains(&self.pools.len()), "spec.pools", format!("give 1 to {MOST_POOLS} pools"))?;
+        require(self.workloads.len() <= MOST_RULES, "spec.workloads", format!("give at most {MOST_RULES} rules"))?;
+        require(self.max_parallel != Some(0), "spec.maxParallel", "must be at least 1")?;
+        require(self.max_starts_per_node != Some(0), "spec.maxStartsPerNode", "must be at least 1")?;
+        validate_namespace(self.canary.as_ref().and_then(|canary| canary.namespace.as_deref()), "spec.canary")?;
+        for (index, rule) in self.workloads.iter().enumerate() {
+            self.validate_rule(index, rule)?;
+        }
+        for (index, exception) in self.exceptions.iter().enumerate() {
+            exception.validate(&format!("spec.exceptions[{index}]"))?;
+        }
+        self.refuse_cycles()
+    }
+
+    fn validate_rule(&self, index: usize, rule: &WorkloadRule) -> Result<(), Invalid> {
+        let (at, name) = (format!("spec.workloads[{index}]"), &rule.name);
+        require(!name.is_empty() && !name.contains('/'), format!("{at}.name"), "must not be empty or hold a `/`")?;
+        let taken = self.workloads[..index].iter().any(|earlier| earlier.name == *name);
+        require(!taken, format!("{at}.name"), format!("two rules are called `{name}`"))?;
+        validate_namespace(Some(&rule.namespace), &at)?;
+        let names = || self.workloads.iter().map(|rule| rule.name.as_str());
+        if let Some((n, unknown)) = rule.after.iter().enumerate().find(|(_, after)| !names().any(|name| name == *after))
+        {
+            let problem = format!("no rule is called `{unknown}`{}", did_you_mean(unknown, names()));
+            return Err(Invalid { field: format!("{at}.after[{n}]"), problem });
+        }
+        rule.health.as_ref().map_or(Ok(()), |health| health.validate(&format!("{at}.health")))
+    }
+
+    fn refuse_cycles(&self) -> Result<(), Invalid> {
+        let rules = &self.workloads;
+        let position = |name: &String| rules.iter().position(|rule| rule.name == *name);
+        let edges: Vec<Vec<usize>> =
+            rules.iter().map(|rule| rule.after.iter().filter_map(position).collect()).collect();
+        let mut ordered = vec![false; rules.len()];
+        while let Some(free) = (0..rules.len()).find(|&n| !ordered[n] && edges[n].iter().all(|&m| ordered[m])) {
+            ordered[free] = true;
+        }
+        // Each rule that is left waits for another that is left, so any walk among them ends in a cycle.
+        let mut walk = Vec::new();
+        let mut next = ordered.iter().position(|done| !done);
+        while let Some(at) = next {
+            if let Some(start) = walk.iter().position(|&seen| seen == at) {
+                let names: Vec<_> = walk[start..].iter().chain([&at]).map(|&n| rules[n].name.as_str()).collect();
+                let problem = format!("these rules wait for each other: {}", names.join(" -> "));
+                return Err(Invalid { field: format!("spec.workloads[{at}].after"), problem });
+            }
+            walk.push(at);
+            next = edges[at].iter().copied().find(|&m| !ordered[m]);
+        }
+        Ok(())
+    }
+}
+
+impl Health {
+    fn validate(&self, at: &str) -> Result<(), Invalid> {
+        require(self.http.is_some() != self.condition.is_some(), at, "give exactly one of `http` and `condition`")?;
+        if let Some(http) = &self.http {
+            require(http.port != 0, format!("{at}.http.port"), "must be from 1 to 65535")?;
+            let problem = "must start with `/`, and hold no `..`, `#`, space or non-ASCII character";
+            require(http.path.as_deref().is_none_or(stays_on_the_pod), format!("{at}.http.path"), problem)?;
+        }
+        if let Some(check) = &self.condition {
+            let version = check.api_version.split('/').all(is_dns_name) && check.api_version.matches('/').count() < 2;
+            require(version, format!("{at}.condition.apiVersion"), "must read like `example.com/v1`")?;
+            require(check.name.as_deref().is_none_or(is_dns_name), format!("{at}.condition.name"), "is not a name")?;
+        }
+        Ok(())
+    }
+}
+
+/// The path is appended to the API server's proxy URL, and must not climb out of it.
+fn stays_on_the_pod(path: &str) -> bool {
+    let plain = |c: char| c.is_ascii_graphic() && !"#\\\"<>`".contains(c);
+    path.starts_with('/') && path.chars().all(plain) && !path.to_lowercase().replace("%2e", ".").contains("..")
+}
+
+impl Exception {
+    fn validate(&self, at: &str) -> Result<(), Invalid> {
+        let reason = self.reason;
+        require(self.namespace.is_some() || self.selector.is_some(), at, "give a namespace, a selector or both")?;
+        validate_namespace(self.namespace.as_deref(), at)?;
+        require(reason.can_leave(), format!("{at}.reason"), format!("{reason} takes no exception"))?;
+        let fits = self.action == Remedy::Leave || reason.can_allow_downtime();
+        require(fits, format!("{at}.action"), format!("downtime does not answer {reason}: the action is Leave"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn refusal(mut spec: Value) -> String {
+        spec["pools"] = json!([{"from": {"selector": "pool=blue"}, "to": {"selector": "pool=green"}}]);
+        serde_json::from_value::<NodeMigrationSpec>(spec).unwrap().validate().unwrap_err().to_string()
+    }
+
+    fn rule(name: &str, after: &[&str]) -> Value {
+        json!({"name": name, "namespace": "prod", "selector": "app", "after": after})
+    }
+
+    #[test]
+    fn a_cycle_is_printed_without_the_rules_that_only_lead_to_it() {
+        let rules = [rule("web", &["sql"]), rule("sql", &["store"]), rule("store", &["sql"])];
+        assert_eq!(
+            refusal(json!({"workloads": rules})),
+            "spec.workloads[1].after: these rules wait for each other: sql -> store -> sql"
+        );
+    }
+
+    #[test]
+    fn a_misspelt_rule_gets_a_suggestion() {
+        assert_eq!(
+            refusal(json!({"workloads": [rule("broker", &[]), rule("web", &["borker"])]})),
+            "spec.workloads[1].after[0]: no rule is called `borker`; did you mean `broker`?"
+        );
+    }
+
+    #[test]
+    fn a_health_path_cannot_leave_the_pod_proxy() {
+        for path in ["health", "/../../secrets", "/%2E%2e/x", "/a b"] {
+            let mut rule = rule("broker", &[]);
+            rule["health"] = json!({"http": {"port": 80, "path": path}});
+            assert!(refusal(json!({"workloads": [rule]})).starts_with("spec.workloads[0].health.http.path"), "{path}");
+        }
+    }
+
+    #[test]
+    fn an_exception_must_be_scoped_and_fit_its_reason() {
+        let unscoped = json!({"reason": "NoController", "action": "Leave"});
+        assert!(refusal(json!({"exceptions": [unscoped]})).contains("give a namespace"));
+        let unfit = json!({"reason": "VolumePinned", "namespace": "prod", "action": "AllowDowntime"});
+        assert!(refusal(json!({"exceptions": [unfit]})).contains("the action is Leave"));
+    }
+}

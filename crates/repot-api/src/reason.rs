@@ -1,0 +1,94 @@
+//! Why a plan is blocked, warns or waits. The names are API: scripts and exceptions use them.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Reason {
+    // Of the run as a whole.
+    InvalidSpec,
+    NoMatchingNodes,
+    PoolsOverlap,
+    PoolHeld,
+    VersionSkew,
+
+    // Of one workload.
+    NowhereToLand,
+    VolumePinned,
+    PinnedToOldPool,
+    OverlappingBudgets,
+    OverlappingRules,
+    BudgetNeverAllows,
+    LoneStatefulReplica,
+    NoController,
+    ToleratesFence,
+    HealthCheckUnreachable,
+
+    // Warnings.
+    EmptyDir,
+    HostPath,
+    DoNotEvict,
+    Finalizer,
+    NodeWarming,
+    NodeNotReady,
+    BrokenBeforeRun,
+    JobRunning,
+    RuleMatchesNothing,
+    NoLeader,
+    DowntimeAllowed,
+    LeftBehind,
+
+    // Waits.
+    Budget,
+    EvictionRefused,
+    Terminating,
+    ReplacementStarting,
+    ReplacementFailing,
+    HealthCheck,
+    Settling,
+    LeaderHandover,
+    LandingContested,
+    CameBack,
+    TooManyFailures,
+    PoolGrowing,
+    VolumeAttached,
+    WriteFailed,
+    ApprovalNeeded,
+    Paused,
+}
+
+impl Reason {
+    /// Whether a plan that meets this cannot finish without a person.
+    pub fn blocks(self) -> bool {
+        use Reason::*;
+        matches!(self, InvalidSpec | NoMatchingNodes | PoolsOverlap | PoolHeld | VersionSkew | OverlappingRules)
+            || (self.can_leave() && !matches!(self, BrokenBeforeRun | JobRunning | CameBack))
+    }
+
+    /// Whether an exception may leave the pod to go with its node.
+    pub fn can_leave(self) -> bool {
+        use Reason::*;
+        self.can_allow_downtime()
+            || matches!(self, VolumePinned | PinnedToOldPool | OverlappingBudgets | NoController | ToleratesFence)
+            || matches!(self, HealthCheckUnreachable | JobRunning | CameBack)
+    }
+
+    /// Whether an exception may move the pod although nothing serves in its place meanwhile.
+    pub fn can_allow_downtime(self) -> bool {
+        use Reason::*;
+        matches!(self, LoneStatefulReplica | BudgetNeverAllows | NowhereToLand | BrokenBeforeRun)
+    }
+
+    /// Waits that a person asked for have no deadline.
+    pub fn can_stall(self) -> bool {
+        !matches!(self, Reason::ApprovalNeeded | Reason::Paused | Reason::Settling)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}

@@ -1,0 +1,103 @@
+//! A node as a place to land: what is free there, and what is spoken for.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use repot_api::Name;
+
+use super::class::ATTACHMENTS;
+use super::{Misfit, Standing};
+use crate::model::{HostPort, Node, Pod, Quantity, Resources};
+use crate::world::World;
+
+pub(super) type BerthId = usize;
+
+const UNLIMITED: Quantity = Quantity::units(1 << 32);
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Room {
+    pub free: Resources,
+    pub ports: Vec<HostPort>,
+}
+
+impl Room {
+    /// What `pods` leave free on the node, with the attachments of each of `drivers`.
+    pub fn of<'a>(
+        world: &World,
+        node: &Node,
+        pods: impl Iterator<Item = &'a Pod>,
+        drivers: impl Iterator<Item = &'a str>,
+    ) -> Self {
+        let limits = world.attach_limits(&node.name);
+        let mut room = Self { free: node.allocatable.clone(), ports: Vec::new() };
+        let mut attached = BTreeSet::new();
+        for pod in pods.filter(|pod| !pod.is_finished()) {
+            room.free.subtract(&pod.spec.requests);
+            room.ports.extend(pod.spec.host_ports.iter().cloned());
+            if !limits.is_empty() {
+                attached.extend(world.volumes_of(pod).map(|volume| &volume.name));
+            }
+        }
+        if !limits.is_empty() {
+            // A volume takes its slot until it is detached, which is later than its pod's end.
+            attached.extend(world.attachments_on(&node.name).filter_map(|attachment| attachment.volume.as_ref()));
+        }
+        for driver in drivers {
+            let uses =
+                |name: &&&Name| world.volume(name).is_some_and(|volume| volume.driver.as_deref() == Some(driver));
+            let left = |limit: u32| Quantity::units(i64::from(limit) - attached.iter().filter(uses).count() as i64);
+            let free = limits.iter().find(|(name, _)| name == driver).map_or(UNLIMITED, |(_, limit)| left(*limit));
+            room.free.set(&format!("{ATTACHMENTS}{driver}"), free.0);
+        }
+        room
+    }
+
+    pub fn misfit(&self, demand: &Resources, ports: &[HostPort]) -> Option<Misfit> {
+        let clash = || ports.iter().find(|port| self.ports.iter().any(|taken| taken.clashes(port)));
+        (self.free.lacks(demand).map(|name| Misfit::Resource(name.into())))
+            .or_else(|| clash().map(|port| Misfit::HostPort(port.port)))
+    }
+
+    pub fn take(&mut self, demand: &Resources, ports: &[HostPort]) {
+        self.free.subtract(demand);
+        self.ports.extend(ports.iter().cloned());
+    }
+
+    pub fn give_back(&mut self, demand: &Resources, ports: &[HostPort]) {
+        self.free.add(demand);
+        for port in ports {
+            if let Some(index) = self.ports.iter().position(|taken| taken == port) {
+                self.ports.swap_remove(index);
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Berth {
+    pub node: Arc<Node>,
+    pub standing: Standing,
+    /// After the pods that are bound to it.
+    pub room: Room,
+    /// After its holds too.
+    pub slack: Room,
+    pub holds: BTreeSet<Name>,
+}
+
+impl Berth {
+    pub fn is_open(&self) -> bool {
+        self.node.ready && matches!(self.standing, Standing::New | Standing::Bystander)
+    }
+
+    pub fn is_preferred(&self) -> bool {
+        self.standing == Standing::New
+    }
+
+    pub fn stays(&self) -> bool {
+        !matches!(self.standing, Standing::Retiring | Standing::Gone)
+    }
+
+    pub fn order(&self) -> (bool, &Name) {
+        (!self.is_preferred(), &self.node.name)
+    }
+}

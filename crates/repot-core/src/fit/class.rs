@@ -1,0 +1,109 @@
+//! Pods that ask the same of a node, and the nodes that offer it.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use repot_api::Name;
+
+use super::Misfit;
+use super::berth::{Berth, BerthId};
+use crate::model::{Node, NodeRules, NodeSelector, Pod, PodSpec, Quantity, Resources, Taint};
+use crate::world::World;
+
+/// Attach limits count as a resource of this name, followed by the driver's.
+pub(super) const ATTACHMENTS: &str = "@";
+
+pub(super) type ClassId = usize;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Needs {
+    pub rules: Arc<NodeRules>,
+    pub volumes: Vec<NodeSelector>,
+    pub demand: Resources,
+}
+
+impl Needs {
+    pub fn of(world: &World, pod: &Pod, spec: &PodSpec) -> Self {
+        let (mut volumes, mut demand) = (Vec::new(), spec.requests.clone());
+        for volume in world.volumes_of(pod) {
+            volumes.extend(volume.topology.iter().cloned());
+            if let Some(driver) = &volume.driver {
+                let resource = format!("{ATTACHMENTS}{driver}");
+                demand.set(&resource, demand.get(&resource) + Quantity::units(1).0);
+            }
+        }
+        volumes.dedup();
+        Self { rules: spec.rules.clone(), volumes, demand }
+    }
+
+    pub fn drivers(&self) -> impl Iterator<Item = &str> {
+        self.demand.iter().filter_map(|(name, _)| name.strip_prefix(ATTACHMENTS))
+    }
+
+    /// By the node's labels and taints alone.
+    pub fn misfit(&self, node: &Node) -> Option<Misfit> {
+        if let Some(volume) = self.volumes.iter().find(|volume| !volume.matches(node)) {
+            return Some(Misfit::Volume(volume.unmet(node).cloned()));
+        }
+        if !self.rules.selects(node) {
+            let label = self.rules.selector.0.iter().find(|clause| !clause.matches(&node.labels));
+            return Some(Misfit::Label(label.or_else(|| self.rules.affinity.as_ref()?.unmet(node)).cloned()));
+        }
+        let taint = node.repellents().find(|taint| !self.rules.tolerates(taint))?;
+        Some(if taint.key == Taint::CORDON.key { Misfit::Cordoned } else { Misfit::Taint(taint.to_string()) })
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Class {
+    pub needs: Needs,
+    /// The open nodes that suit it: those of the new pool first, each part sorted by name.
+    pub berths: Vec<BerthId>,
+    pub preferred: usize,
+    suits: Vec<bool>,
+    /// Where the next search starts, so that landings spread as the scheduler spreads them.
+    pub cursor: usize,
+    pub holds: BTreeSet<Name>,
+    /// A lower bound on how many more of its pods would fit, with the ledger round in which it was counted and
+    /// whether the count is complete.
+    pub spare: Option<(u64, u64, bool)>,
+}
+
+impl Class {
+    pub fn new(needs: Needs, berths: &[Berth], cursor: usize) -> Self {
+        let suits: Vec<bool> =
+            berths.iter().map(|berth| berth.is_open() && needs.misfit(&berth.node).is_none()).collect();
+        let mut sorted: Vec<BerthId> = (0..berths.len()).filter(|id| suits[*id]).collect();
+        sorted.sort_by_key(|id| berths[*id].order());
+        let preferred = sorted.iter().filter(|id| berths[**id].is_preferred()).count();
+        Self { needs, berths: sorted, preferred, suits, cursor, holds: BTreeSet::new(), spare: None }
+    }
+
+    pub fn suits(&self, berth: BerthId) -> bool {
+        self.suits.get(berth) == Some(&true)
+    }
+
+    pub fn reconsider(&mut self, id: BerthId, berths: &[Berth]) {
+        if self.suits(id) {
+            self.berths.retain(|known| *known != id);
+        }
+        self.suits.resize(berths.len(), false);
+        self.suits[id] = berths[id].is_open() && self.needs.misfit(&berths[id].node).is_none();
+        if self.suits[id] {
+            let index = self.berths.partition_point(|known| berths[*known].order() < berths[id].order());
+            self.berths.insert(index, id);
+        }
+        self.preferred = self.berths.partition_point(|known| berths[*known].is_preferred());
+    }
+
+    /// The `n`th node to try.
+    pub fn candidate(&self, n: usize) -> BerthId {
+        self.berths[if n < self.preferred { (self.cursor + n) % self.preferred } else { n }]
+    }
+
+    /// Lower is more constrained: fewer nodes to choose from, then larger.
+    pub fn rank(&self) -> (usize, Reverse<&Resources>) {
+        (self.berths.len(), Reverse(&self.needs.demand))
+    }
+}

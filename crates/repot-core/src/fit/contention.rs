@@ -1,0 +1,139 @@
+//! The scheduler, not the ledger, picks each node. This finds the moves whose pick could cost a pod its only place.
+
+use std::sync::Arc;
+
+use repot_api::Name;
+
+use super::Ledger;
+use super::berth::BerthId;
+use super::class::ClassId;
+use super::ledger::Hold;
+use super::neighbours::View;
+use crate::model::{Pod, Resources};
+use crate::world::World;
+
+/// Two pods that cannot both count on a node while neither is bound.
+#[derive(Clone, Debug)]
+pub struct Contest {
+    pub other: Arc<Pod>,
+    pub node: Name,
+    /// The other pod's move has begun. Otherwise it has yet to begin, and has fewer choices.
+    pub under_way: bool,
+}
+
+impl Ledger {
+    /// A contest that the move of `uid` would enter now. Pods of one class never contend, as they can swap places.
+    /// Pods that are not under way are considered only if `goes_first` holds for them.
+    pub fn contest(&mut self, world: &World, uid: &Name, goes_first: &dyn Fn(&Pod) -> bool) -> Option<Contest> {
+        let mut pressure = self.classes[self.holds.get(uid)?.class].needs.demand.clone();
+        pressure.add(&self.promised_demand);
+        let scarce: Vec<ClassId> = (0..self.classes.len()).filter(|class| self.is_scarce(*class, &pressure)).collect();
+        let mover = self.holds.get(uid)?;
+        let protected = |other: &Hold| {
+            let outranks =
+                (self.classes[other.class].rank(), other.class) < (self.classes[mover.class].rank(), mover.class);
+            other.class != mover.class && (other.promised || (outranks && goes_first(&other.want.pod)))
+        };
+        let over_room = scarce.iter().find_map(|class| {
+            if *class == mover.class {
+                return self.crowded_out(mover, None).map(|rival| (rival, mover.berth));
+            }
+            let holds = self.classes[*class].holds.iter().filter_map(|uid| self.holds.get(uid));
+            let victims = holds.filter(|other| protected(other) && self.crowded_out(other, Some(mover)).is_some());
+            victims.min_by_key(|victim| &victim.want.pod.key).map(|victim| (victim, victim.berth))
+        });
+        let (other, berth) = over_room.or_else(|| self.clash(world, mover, &protected))?;
+        Some(Contest {
+            other: other.want.pod.clone(),
+            node: self.berths[berth?].node.name.clone(),
+            under_way: other.promised,
+        })
+    }
+
+    /// Whether the unbound replacements, landing as badly as they could, might leave no spare place for the class.
+    fn is_scarce(&mut self, id: ClassId, pressure: &Resources) -> bool {
+        let class = &mut self.classes[id];
+        if class.holds.is_empty() {
+            return false;
+        }
+        let damage = pressure.fills(&class.needs.demand).saturating_add(self.promised.len() as u64 + 1);
+        let counted =
+            class.spare.filter(|(spare, round, complete)| *round == self.round && (*complete || *spare >= damage));
+        let (spare, ..) = *class.spare.insert(counted.unwrap_or_else(|| {
+            let (enough, mut spare) = (damage.saturating_mul(2), 0u64);
+            let complete = class.berths.iter().all(|berth| {
+                spare = spare.saturating_add(self.berths[*berth].slack.free.fits(&class.needs.demand));
+                spare < enough
+            });
+            (spare, self.round, complete)
+        }));
+        spare < damage
+    }
+
+    fn may_stray_to(&self, rival: &Hold, berth: BerthId) -> bool {
+        let class = &self.classes[rival.class];
+        rival.berth != Some(berth)
+            && class.suits(berth)
+            && self.berths[berth].room.free.lacks(&class.needs.demand).is_none()
+    }
+
+    /// One of the pods that together could fill the victim's node. With a `newcomer`, only if it is among them.
+    fn crowded_out<'a>(&'a self, victim: &Hold, newcomer: Option<&'a Hold>) -> Option<&'a Hold> {
+        let berth = victim.berth.filter(|berth| newcomer.is_none_or(|newcomer| self.may_stray_to(newcomer, *berth)))?;
+        let under_way = self.promised.iter().filter_map(|uid| self.holds.get(uid));
+        let strays: Vec<&Hold> = under_way
+            .chain(newcomer)
+            .filter(|rival| rival.class != victim.class && self.may_stray_to(rival, berth))
+            .collect();
+        let mut demand = Resources::default();
+        strays.iter().for_each(|stray| demand.add(&self.classes[stray.class].needs.demand));
+        self.berths[berth].slack.free.lacks(&demand)?;
+        strays.into_iter().min_by_key(|stray| &stray.want.pod.key)
+    }
+
+    /// A contest over anti-affinity or a host port, where one pod takes a whole node or zone from another.
+    fn clash<'a>(
+        &'a self,
+        world: &World,
+        mover: &'a Hold,
+        protected: &dyn Fn(&Hold) -> bool,
+    ) -> Option<(&'a Hold, Option<BerthId>)> {
+        let mut rivals = self.neighbours_of(world, &mover.want.pod.uid, View::Present).rivals;
+        rivals.extend(mover.want.spec.host_ports.iter().flat_map(|port| self.by_port.get(&port.port)).cloned());
+        let mut rivals: Vec<&Hold> =
+            rivals.iter().filter_map(|uid| self.holds.get(uid)).filter(|r| protected(r)).collect();
+        rivals.sort_by_key(|rival| &rival.want.pod.key);
+        let strays = rivals.iter().filter(|rival| rival.promised).count() + 1;
+        let endangers = |stray: &Hold, victim: &Hold| {
+            victim.berth.is_some_and(|berth| self.may_stray_to(stray, berth))
+                && !self.has_fallbacks(world, victim, strays)
+        };
+        rivals.into_iter().find_map(|rival| {
+            let theirs = endangers(mover, rival).then_some((rival, rival.berth));
+            theirs.or_else(|| (rival.promised && endangers(rival, mover)).then_some((rival, mover.berth)))
+        })
+    }
+
+    /// Whether the pod could go to `wanted` more domains, each apart from the others.
+    fn has_fallbacks(&self, world: &World, hold: &Hold, wanted: usize) -> bool {
+        let (class, spec) = (&self.classes[hold.class], &hold.want.spec);
+        let neighbours = self.neighbours_of(world, &hold.want.pod.uid, View::Present);
+        let mut places: Vec<BerthId> = hold.berth.into_iter().collect();
+        for &id in &class.berths {
+            let berth = &self.berths[id];
+            let shares_domain = |other: &BerthId| {
+                let label = |id: BerthId, key: &Name| self.berths[id].node.labels.get(key);
+                *other == id
+                    || spec.anti_affinity.iter().any(|t| label(id, &t.topology_key) == label(*other, &t.topology_key))
+            };
+            let free = berth.slack.misfit(&class.needs.demand, &spec.host_ports).is_none();
+            if free && neighbours.misfit(&berth.node).is_none() && !places.iter().any(shares_domain) {
+                places.push(id);
+            }
+            if places.len() > wanted {
+                return true;
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,194 @@
+//! Saying why a pod has no place, and how many nodes would give it one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use repot_api::{Name, Reason, Requirement};
+use serde::Serialize;
+
+use super::berth::{Berth, Room};
+use super::ledger::Hold;
+use super::neighbours::Neighbours;
+use super::{Ledger, Misfit, Standing};
+use crate::model::{HOSTNAME, Node, names_a_region};
+use crate::prose::count;
+use crate::world::World;
+
+#[derive(Debug, PartialEq)]
+pub struct Homeless {
+    pub reason: Reason,
+    pub cause: String,
+    pub fix: String,
+    /// The zone in which one more node like this one of the new pool would take the pod.
+    remedy: Option<(Option<Name>, Name)>,
+}
+
+/// Nodes that the new pool lacks.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Shortfall {
+    /// Absent where any zone would do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<Name>,
+    pub nodes: usize,
+}
+
+fn names_a_pool(key: &str) -> bool {
+    let key = key.to_lowercase();
+    ["pool", "nodegroup", "node-group", "instancegroup", "hostname", "metadata.name"]
+        .iter()
+        .any(|word| key.contains(word))
+}
+
+impl Ledger {
+    pub(super) fn explain(&self, world: &World, uid: &Name, neighbours: &Neighbours) -> Arc<Homeless> {
+        let mut misfits = BTreeMap::<Misfit, usize>::new();
+        let hold = self.holds.get(uid);
+        for berth in self.berths.iter().filter(|berth| berth.stays()) {
+            *misfits
+                .entry(hold.and_then(|hold| self.misfit(hold, berth, neighbours)).unwrap_or(Misfit::NotReady))
+                .or_default() += 1;
+        }
+        let pinned = hold.and_then(|hold| self.pinned(world, hold));
+        Arc::new(pinned.unwrap_or_else(|| {
+            let nearest = misfits.iter().rev().take(4).map(|(misfit, n)| format!("{} {misfit}", count(*n, "node")));
+            let cause =
+                if misfits.is_empty() { "no node stays".into() } else { nearest.collect::<Vec<_>>().join("; ") };
+            let remedy = hold.and_then(|hold| self.remedy(world, hold, neighbours));
+            let fix = fix_for(misfits.keys().next_back(), remedy.is_some()).into();
+            Homeless { reason: Reason::NowhereToLand, cause, fix, remedy }
+        }))
+    }
+
+    fn misfit(&self, hold: &Hold, berth: &Berth, neighbours: &Neighbours) -> Option<Misfit> {
+        let needs = &self.classes[hold.class].needs;
+        match needs.misfit(&berth.node) {
+            Some(misfit @ (Misfit::Volume(_) | Misfit::Label(_))) => Some(misfit),
+            _ if !berth.is_open() => Some(Misfit::NotReady),
+            misfit => misfit
+                .or_else(|| berth.slack.misfit(&needs.demand, &hold.want.spec.host_ports))
+                .or_else(|| neighbours.misfit(&berth.node)),
+        }
+    }
+
+    /// Ties to the old nodes themselves, which no number of new nodes would cut.
+    fn pinned(&self, world: &World, hold: &Hold) -> Option<Homeless> {
+        let staying = || self.berths.iter().filter(|berth| berth.stays()).map(|berth| &*berth.node);
+        let rules = &hold.want.spec.rules;
+        let volume = world.volumes_of(&hold.want.pod).find_map(|volume| {
+            let mut unreachable = volume.topology.iter().filter(|at| !staying().any(|node| at.matches(node)));
+            let clause = unreachable.find_map(|at| at.clauses().find(|clause| !names_a_region(&clause.key)))?;
+            Some((volume, clause))
+        });
+        if let Some((volume, clause)) = volume {
+            return Some(Homeless {
+                reason: Reason::VolumePinned,
+                cause: format!("its volume {} can only be used where {clause}, which is in the old pool", volume.name),
+                fix: "rebuild the member on a new node with its application's own tools, or leave it with an exception"
+                    .into(),
+                remedy: None,
+            });
+        }
+        let home = world.node(hold.want.pod.node.as_ref()?)?;
+        let met_at_home = |clause: &Requirement| clause.matches(&home.labels) || clause.accepts(Some(&home.name));
+        let met_elsewhere = |clause: &Requirement| staying().any(|node| clause.matches(&node.labels));
+        let mut clauses = rules.selector.0.iter().chain(rules.affinity.iter().flat_map(|affinity| affinity.clauses()));
+        let clause = clauses.find(|c| {
+            (names_a_pool(&c.key) || self.pool_keys.contains(&c.key)) && met_at_home(c) && !met_elsewhere(c)
+        })?;
+        (!staying().any(|node| rules.selects(node))).then(|| Homeless {
+            reason: Reason::PinnedToOldPool,
+            cause: format!("it selects {clause}, which only the old pool matches"),
+            fix: "select on a label that both pools carry instead, then let that change roll out".into(),
+            remedy: None,
+        })
+    }
+
+    /// One node of each shape in the new pool.
+    fn models(&self) -> impl Iterator<Item = &Berth> {
+        let mut new: Vec<&Berth> =
+            self.berths.iter().filter(|b| matches!(b.standing, Standing::New | Standing::Warming)).collect();
+        new.sort_by_key(|berth| &berth.node.name);
+        let mut seen = BTreeSet::new();
+        new.into_iter().filter(move |berth| {
+            let own = |key: &str| key == HOSTNAME || names_a_region(key);
+            seen.insert(berth.node.labels.iter().filter(|(key, _)| !own(key)).collect::<Vec<_>>())
+        })
+    }
+
+    fn remedy(&self, world: &World, hold: &Hold, neighbours: &Neighbours) -> Option<(Option<Name>, Name)> {
+        let needs = &self.classes[hold.class].needs;
+        let one_in_each_zone: BTreeMap<Option<&Name>, &Arc<Node>> =
+            world.nodes().map(|node| (node.zone(), node)).collect();
+        self.models().find_map(|model| {
+            self.empty_room(world, &model.node)
+                .misfit(&needs.demand, &hold.want.spec.host_ports)
+                .is_none()
+                .then_some(())?;
+            let takes = |place: &Node| {
+                let fresh = model.node.copy_beside(place, "a new node");
+                needs.misfit(&fresh).or_else(|| neighbours.misfit(&fresh)).is_none()
+            };
+            let zones: Vec<_> =
+                one_in_each_zone.iter().filter(|(_, place)| takes(place)).map(|(zone, _)| *zone).collect();
+            let zone = zones.first()?.filter(|_| zones.len() < one_in_each_zone.len());
+            Some((zone.cloned(), model.node.name.clone()))
+        })
+    }
+
+    fn empty_room(&self, world: &World, model: &Node) -> Room {
+        let daemons = world.pods().on(&model.name).filter(|pod| pod.belongs_to_node()).map(|pod| &**pod);
+        Room::of(world, model, daemons, self.drivers.iter().map(Name::as_str))
+    }
+
+    /// Packs the pods that have no place onto new nodes, largest first.
+    pub fn shortfall(&self, world: &World) -> Vec<Shortfall> {
+        let mut added: Vec<(&Option<Name>, Room, Vec<&Hold>)> = Vec::new();
+        for hold in
+            self.most_constrained_first(self.unplaced.iter().cloned()).iter().filter_map(|uid| self.holds.get(uid))
+        {
+            let Some((zone, model)) = hold.homeless.as_ref().and_then(|homeless| homeless.remedy.as_ref()) else {
+                continue;
+            };
+            let Some(model) = world.node(model) else { continue };
+            let (demand, ports) = (&self.classes[hold.class].needs.demand, &hold.want.spec.host_ports);
+            let shared = added.iter().position(|(at, room, holds)| {
+                (zone.is_none() || *at == zone)
+                    && room.misfit(demand, ports).is_none()
+                    && !holds.iter().any(|h| shun(hold, h))
+            });
+            let index = shared.unwrap_or_else(|| {
+                added.push((zone, self.empty_room(world, model), Vec::new()));
+                added.len() - 1
+            });
+            added[index].1.take(demand, ports);
+            added[index].2.push(hold);
+        }
+        let mut zones = BTreeMap::<&Option<Name>, usize>::new();
+        added.iter().for_each(|(zone, ..)| *zones.entry(zone).or_default() += 1);
+        zones.into_iter().map(|(zone, nodes)| Shortfall { zone: zone.clone(), nodes }).collect()
+    }
+}
+
+fn shun(one: &Hold, other: &Hold) -> bool {
+    let averse = |a: &Hold, b: &Hold| {
+        let labels = &b.want.pod.labels;
+        a.want.spec.anti_affinity.iter().any(|term| term.selector.as_ref().is_some_and(|s| s.matches(labels)))
+            || a.want.spec.spread.iter().any(|s| s.topology_key == HOSTNAME && s.max_skew == 1 && s.counts(labels))
+    };
+    averse(one, other) || averse(other, one)
+}
+
+fn fix_for(nearest: Option<&Misfit>, more_nodes_help: bool) -> &'static str {
+    match nearest {
+        Some(Misfit::Cordoned) => "uncordon those nodes, or add others",
+        Some(Misfit::NotReady) => "bring those nodes and their DaemonSet pods to Ready, or add others",
+        _ if more_nodes_help => "add nodes to the new pool",
+        Some(Misfit::Taint(_)) => "take the taint off the new pool, or have the workload tolerate it",
+        Some(Misfit::Label(_)) => "give the new pool that label, or change the workload's selector",
+        Some(Misfit::Resource(_)) => "use nodes that have more of it, or lower the request",
+        Some(Misfit::Spread(_)) => "set nodeTaintsPolicy: Honor on the constraint, or raise its maxSkew",
+        Some(Misfit::Affinity(_) | Misfit::AntiAffinity(_)) => "relax the rule from required to preferred",
+        Some(Misfit::HostPort(_)) => "free the port on the new pool",
+        Some(Misfit::Volume(_)) | None => "add nodes to the new pool where the pod can run",
+    }
+}

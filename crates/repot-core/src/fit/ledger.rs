@@ -1,0 +1,265 @@
+//! The ledger holds a place for every pod that has yet to move, so that all pending moves count together.
+//!
+//! After [`Ledger::settle`], no node's holds exceed its room.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use repot_api::{Name, Selector};
+use rustc_hash::FxHashMap;
+
+use super::Homeless;
+use super::berth::{Berth, BerthId, Room};
+use super::class::{Class, ClassId, Needs};
+use super::neighbours::DomainCounts;
+use crate::model::{Key, Node, Object, Pod, PodSpec, Resources, names_a_region};
+use crate::world::{Change, Index, Pods, World};
+
+/// What the runs make of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    New,
+    /// New, but it does not count yet.
+    Warming,
+    /// In no pool of any run. Pods may land there all the same.
+    Bystander,
+    Retiring,
+    Gone,
+}
+
+/// A place that is wanted for a pod's replacement.
+#[derive(Clone, Debug)]
+pub struct Want {
+    pub pod: Arc<Pod>,
+    /// The replacement's spec.
+    pub spec: Arc<PodSpec>,
+    /// The pod keeps running while its replacement is scheduled.
+    pub beside: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Hold {
+    pub want: Want,
+    pub class: ClassId,
+    pub berth: Option<BerthId>,
+    /// The move has begun, so the replacement may be bound at any moment.
+    pub promised: bool,
+    pub homeless: Option<Arc<Homeless>>,
+}
+
+/// Holds are keyed by the UID of the pod that is to move.
+#[derive(Debug, Default)]
+pub struct Ledger {
+    pub(super) berths: Vec<Berth>,
+    pub(super) classes: Vec<Class>,
+    pub(super) holds: FxHashMap<Name, Hold>,
+    pub(super) unplaced: BTreeSet<Name>,
+    pub(super) promised: BTreeSet<Name>,
+    pub(super) promised_demand: Resources,
+    /// The promised replacements, as pods at their landings, named by the UID of their hold.
+    pub(super) ghosts: Pods,
+    pub(super) by_port: Index<u16, Name>,
+    pub(super) domains: DomainCounts,
+    /// Pods whose place was found or lost since [`Ledger::settle`] last said so.
+    pub(super) news: Vec<Arc<Pod>>,
+    /// Something has changed that may give a pod a place.
+    pub(super) stirred: bool,
+    pub(super) round: u64,
+    /// The labels by which runs select their old pools.
+    pub(super) pool_keys: BTreeSet<Name>,
+    berth_ids: FxHashMap<Name, BerthId>,
+    class_ids: FxHashMap<Needs, ClassId>,
+    pub(super) drivers: BTreeSet<Name>,
+    stale: BTreeSet<BerthId>,
+}
+
+impl Ledger {
+    pub fn set_node(&mut self, node: &Arc<Node>, standing: Standing) {
+        let id = match self.berth_ids.get(&node.name) {
+            Some(&id) if self.berths[id].standing == standing && self.berths[id].node.schedules_like(node) => return,
+            Some(&id) => id,
+            None => {
+                let (room, slack, holds) = Default::default();
+                self.berths.push(Berth { node: node.clone(), standing, room, slack, holds });
+                self.berth_ids.insert(node.name.clone(), self.berths.len() - 1);
+                self.berths.len() - 1
+            }
+        };
+        (self.berths[id].node, self.berths[id].standing) = (node.clone(), standing);
+        self.classes.iter_mut().for_each(|class| class.reconsider(id, &self.berths));
+        self.domains.clear();
+        self.stale.insert(id);
+        self.stirred = true;
+    }
+
+    pub fn name_old_pool(&mut self, selector: &Selector) {
+        self.pool_keys.extend(selector.0.iter().map(|clause| clause.key.clone()).filter(|key| !names_a_region(key)));
+    }
+
+    pub fn notice(&mut self, change: &Change) {
+        if let (Some(Object::Pod(old)), Some(Object::Pod(new))) = (&change.old, &change.new)
+            && (&old.uid, &old.node, &old.labels, old.is_live()) == (&new.uid, &new.node, &new.labels, new.is_live())
+            && (&old.spec.requests, old.is_finished()) == (&new.spec.requests, new.is_finished())
+        {
+            return;
+        }
+        for object in change.versions() {
+            let node = match object {
+                Object::Pod(pod) => pod.node.as_ref(),
+                Object::AttachLimits(limits) => Some(&limits.node),
+                Object::Attachment(attachment) => Some(&attachment.node),
+                _ => None,
+            };
+            if let Some(&id) = node.and_then(|node| self.berth_ids.get(node)) {
+                self.stirred = true;
+                if self.berths[id].is_open() {
+                    self.stale.insert(id);
+                }
+            }
+        }
+    }
+
+    /// Asks for a place, or brings the request up to date. [`Ledger::settle`] finds it.
+    pub fn want(&mut self, world: &World, want: Want) {
+        let uid = want.pod.uid.clone();
+        if let Some(hold) = self.holds.get_mut(&uid) {
+            let same_spec = Arc::ptr_eq(&hold.want.spec, &want.spec) || hold.want.spec == want.spec;
+            if hold.promised || (same_spec && hold.want.beside == want.beside) {
+                hold.want.pod = want.pod;
+                return;
+            }
+            self.release(&uid);
+        }
+        let class = self.class_for(Needs::of(world, &want.pod, &want.spec));
+        self.classes[class].holds.insert(uid.clone());
+        want.spec.host_ports.iter().for_each(|port| self.by_port.set(&port.port, &uid, true));
+        self.holds.insert(uid.clone(), Hold { want, class, berth: None, promised: false, homeless: None });
+        self.unplaced.insert(uid);
+        self.stirred = true;
+    }
+
+    fn class_for(&mut self, needs: Needs) -> ClassId {
+        if let Some(class) = self.class_ids.get(&needs) {
+            return *class;
+        }
+        let known = self.drivers.len();
+        self.drivers.extend(needs.drivers().map(Name::from));
+        if self.drivers.len() > known {
+            self.stale.extend(0..self.berths.len());
+        }
+        self.class_ids.insert(needs.clone(), self.classes.len());
+        self.classes.push(Class::new(needs, &self.berths, self.classes.len()));
+        self.classes.len() - 1
+    }
+
+    pub fn release(&mut self, uid: &Name) {
+        if !self.holds.contains_key(uid) {
+            return;
+        }
+        self.set_promised(uid, false);
+        self.moor(uid, None);
+        self.unplaced.remove(uid);
+        if let Some(hold) = self.holds.remove(uid) {
+            self.classes[hold.class].holds.remove(uid);
+            hold.want.spec.host_ports.iter().for_each(|port| self.by_port.set(&port.port, uid, false));
+        }
+        self.stirred = true;
+    }
+
+    /// For a pod whose volumes have changed. A promise stands until its replacement is bound.
+    pub fn reconsider(&mut self, uid: &Name) {
+        if !self.promised.contains(uid) {
+            self.release(uid);
+        }
+    }
+
+    pub fn set_promised(&mut self, uid: &Name, promised: bool) {
+        let Some(hold) = self.holds.get_mut(uid).filter(|hold| hold.promised != promised) else { return };
+        hold.promised = promised;
+        let demand = &self.classes[hold.class].needs.demand;
+        if promised {
+            self.promised.insert(uid.clone());
+            self.promised_demand.add(demand);
+        } else {
+            self.promised.remove(uid);
+            self.promised_demand.subtract(demand);
+            self.stirred = true;
+        }
+        self.redraw_ghost(uid);
+    }
+
+    /// Moves a hold to a node, or to none.
+    pub(super) fn moor(&mut self, uid: &Name, to: Option<BerthId>) {
+        let Some(hold) = self.holds.get_mut(uid) else { return };
+        let (demand, ports) = (&self.classes[hold.class].needs.demand, &hold.want.spec.host_ports);
+        if let Some(from) = std::mem::replace(&mut hold.berth, to) {
+            self.berths[from].slack.give_back(demand, ports);
+            self.berths[from].holds.remove(uid);
+        }
+        if let Some(to) = to {
+            self.berths[to].slack.take(demand, ports);
+            self.berths[to].holds.insert(uid.clone());
+            self.unplaced.remove(uid);
+        } else {
+            self.unplaced.insert(uid.clone());
+        }
+        if hold.promised {
+            self.redraw_ghost(uid);
+        }
+    }
+
+    fn redraw_ghost(&mut self, uid: &Name) {
+        let Some(hold) = self.holds.get(uid) else { return };
+        let Want { pod, spec, .. } = &hold.want;
+        let key = Key::new(&pod.key.namespace, uid);
+        let ghost = hold.berth.filter(|_| hold.promised).map(|berth| {
+            let (labels, node) = (pod.labels.clone(), Some(self.berths[berth].node.name.clone()));
+            Arc::new(Pod { key: key.clone(), uid: uid.clone(), labels, node, spec: spec.clone(), ..Pod::default() })
+        });
+        self.ghosts.put(&key, ghost);
+    }
+
+    /// Recounts the nodes that changed, and casts off the holds that no longer fit them.
+    pub(super) fn refresh(&mut self, world: &World) {
+        for id in std::mem::take(&mut self.stale) {
+            let berth = &mut self.berths[id];
+            // A placeholder keeps room for the very pods that are held here, and goes before any of them moves.
+            let pods = world.pods().on(&berth.node.name).filter(|pod| !pod.is_placeholder()).map(|pod| &**pod);
+            let drivers = self.drivers.iter().map(Name::as_str);
+            berth.room = if berth.is_open() { Room::of(world, &berth.node, pods, drivers) } else { Room::default() };
+            berth.slack = berth.room.clone();
+            let holds = std::mem::take(&mut berth.holds);
+            for uid in self.most_constrained_first(holds.into_iter()) {
+                let Some(hold) = self.holds.get_mut(&uid) else { continue };
+                let class = &self.classes[hold.class];
+                let fits = class.suits(id)
+                    && self.berths[id].slack.misfit(&class.needs.demand, &hold.want.spec.host_ports).is_none();
+                hold.berth = None;
+                self.moor(&uid, fits.then_some(id));
+            }
+        }
+    }
+
+    /// Promises first. A pod that requires company comes after the pods that it may have to follow.
+    pub(super) fn most_constrained_first(&self, uids: impl Iterator<Item = Name>) -> Vec<Name> {
+        let mut holds: Vec<&Hold> = uids.filter_map(|uid| self.holds.get(&uid)).collect();
+        let order =
+            |hold: &Hold| (!hold.promised, !hold.want.spec.affinity.is_empty(), self.classes[hold.class].rank());
+        holds.sort_by(|a, b| order(a).cmp(&order(b)).then_with(|| a.want.pod.key.cmp(&b.want.pod.key)));
+        holds.into_iter().map(|hold| hold.want.pod.uid.clone()).collect()
+    }
+
+    pub fn holds_for(&self, uid: &Name) -> bool {
+        self.holds.contains_key(uid)
+    }
+
+    /// Why the pod has no place, if it has none.
+    pub fn homeless(&self, uid: &Name) -> Option<&Homeless> {
+        self.holds.get(uid)?.homeless.as_deref()
+    }
+
+    /// How many nodes suit the pod.
+    pub fn choices(&self, uid: &Name) -> usize {
+        self.holds.get(uid).map_or(usize::MAX, |hold| self.classes[hold.class].berths.len())
+    }
+}

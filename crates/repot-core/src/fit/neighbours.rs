@@ -1,0 +1,235 @@
+//! The filters that depend on other pods: required affinity, anti-affinity and hard topology spread.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use repot_api::{Labels, Name, Selector};
+use rustc_hash::FxHashMap;
+
+use super::{Ledger, Misfit};
+use crate::model::{Node, NodeRules, Pod, PodSpec, PodTerm, Spread, TEMPLATE_HASH};
+use crate::world::World;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum View {
+    /// Once the moves under way have landed.
+    Present,
+    /// Once every pod that has a place has moved there.
+    Future,
+}
+
+/// How many domains a spread constraint has. Counting them walks the nodes, so it is done once a kind of pod.
+#[derive(Debug, Default)]
+pub(super) struct DomainCounts(RefCell<FxHashMap<(Arc<NodeRules>, Vec<Name>, Spread), usize>>);
+
+impl DomainCounts {
+    pub fn clear(&mut self) {
+        self.0.get_mut().clear();
+    }
+
+    fn count(&self, world: &World, spec: &PodSpec, spread: &Spread) -> usize {
+        let keys = spec.spread.iter().map(|spread| spread.topology_key.clone()).collect();
+        let question = (spec.rules.clone(), keys, Spread { selector: None, ..spread.clone() });
+        *self.0.borrow_mut().entry(question).or_insert_with(|| {
+            world.nodes().filter_map(|node| spread_domain(spec, spread, node)).collect::<BTreeSet<_>>().len()
+        })
+    }
+}
+
+/// A cordon or taint does not take a node out of the count unless the constraint says so.
+fn spread_domain<'a>(spec: &PodSpec, spread: &Spread, node: &'a Node) -> Option<&'a Name> {
+    let counts = spec.spread.iter().all(|other| node.labels.get(&other.topology_key).is_some())
+        && (!spread.honours_affinity || spec.rules.selects(node))
+        && (!spread.honours_taints || node.repellents().all(|taint| spec.rules.tolerates(taint)));
+    node.labels.get(&spread.topology_key).filter(|_| counts)
+}
+
+/// What other pods mean for one incoming pod, worked out once and then tested against many nodes.
+#[derive(Default)]
+pub(super) struct Neighbours {
+    /// By topology key, the domains that anti-affinity closes.
+    closed: BTreeMap<Name, BTreeSet<Name>>,
+    /// By term, the domains that affinity allows. `None` lets the first of its kind go anywhere.
+    wanted: Vec<(Name, Option<BTreeSet<Name>>)>,
+    /// By constraint, the pods in each domain, and the most that a domain may have to take one more.
+    spread: Vec<(Name, BTreeMap<Name, u32>, u32)>,
+    /// The pods that have a hold and cannot share a domain with this one.
+    pub rivals: BTreeSet<Name>,
+}
+
+impl Neighbours {
+    pub fn misfit(&self, node: &Node) -> Option<Misfit> {
+        let label = |key: &Name| node.labels.get(key);
+        let lonely = self.wanted.iter().find(|(key, domains)| {
+            !label(key).is_some_and(|value| domains.as_ref().is_none_or(|domains| domains.contains(value)))
+        });
+        let crowded =
+            || self.closed.iter().find(|(key, domains)| label(key).is_some_and(|value| domains.contains(value)));
+        let skewed = || {
+            self.spread
+                .iter()
+                .find(|(key, counts, most)| label(key).is_none_or(|v| counts.get(v).is_some_and(|n| n > most)))
+        };
+        (lonely.map(|(key, _)| Misfit::Affinity(key.clone())))
+            .or_else(|| crowded().map(|(key, _)| Misfit::AntiAffinity(key.clone())))
+            .or_else(|| skewed().map(|(key, ..)| Misfit::Spread(key.clone())))
+    }
+}
+
+struct Occupant<'a> {
+    pod: &'a Pod,
+    labels: Labels,
+    node: &'a Node,
+    /// It is bound there and staying, rather than expected or leaving.
+    certain: bool,
+}
+
+struct Survey<'a> {
+    ledger: &'a Ledger,
+    world: &'a World,
+    incoming: &'a Pod,
+    spec: &'a PodSpec,
+    beside: bool,
+    view: View,
+}
+
+impl Ledger {
+    pub(super) fn neighbours(
+        &self,
+        world: &World,
+        incoming: &Pod,
+        spec: &PodSpec,
+        beside: bool,
+        view: View,
+    ) -> Neighbours {
+        let survey = Survey { ledger: self, world, incoming, spec, beside, view };
+        let mut neighbours = Neighbours { wanted: survey.affinity(), ..Neighbours::default() };
+        neighbours.spread = spec.spread.iter().map(|spread| survey.spread(spread)).collect();
+        survey.each_aversion(|key, other| {
+            if let Some(domain) = other.node.labels.get(key) {
+                neighbours.closed.entry(key.clone()).or_default().insert(domain.clone());
+            }
+            if other.pod.uid != incoming.uid && self.holds_for(&other.pod.uid) {
+                neighbours.rivals.insert(other.pod.uid.clone());
+            }
+        });
+        neighbours
+    }
+}
+
+impl<'a> Survey<'a> {
+    /// Where a pod of the cluster counts in this view, if anywhere.
+    fn locate(&self, pod: &'a Pod) -> Option<Occupant<'a>> {
+        let here = || Some(&**self.world.node(pod.node.as_ref()?)?);
+        let released =
+            || Some(Occupant { pod, labels: pod.labels.with(TEMPLATE_HASH, None), node: here()?, certain: false });
+        if pod.is_finished() || pod.is_placeholder() != self.incoming.is_placeholder() {
+            return None;
+        }
+        if pod.uid == self.incoming.uid {
+            return if self.beside { released() } else { None };
+        }
+        let node = match (self.ledger.holds.get(&pod.uid), self.view) {
+            (Some(hold), View::Present) if hold.promised && hold.want.beside && pod.is_live() => return released(),
+            (Some(hold), _) if hold.promised => return None,
+            (Some(hold), View::Future) => hold.berth.map(|id| &*self.ledger.berths[id].node).or_else(here)?,
+            (None, View::Future) if pod.spare.is_some() => return None,
+            _ => here()?,
+        };
+        Some(Occupant { pod, labels: pod.labels.clone(), node, certain: pod.is_live() })
+    }
+
+    fn locate_ghost(&self, pod: &'a Pod) -> Option<Occupant<'a>> {
+        let node = self.world.node(pod.node.as_ref()?).filter(|_| pod.uid != self.incoming.uid)?;
+        Some(Occupant { pod, labels: pod.labels.clone(), node, certain: self.view == View::Future })
+    }
+
+    fn matching(&self, namespace: &str, selector: &Selector) -> Vec<Occupant<'a>> {
+        let bound = self.world.pods().matching(namespace, selector).filter_map(|pod| self.locate(pod));
+        let expected = self.ledger.ghosts.matching(namespace, selector).filter_map(|pod| self.locate_ghost(pod));
+        bound.chain(expected).filter(|other| selector.matches(&other.labels)).collect()
+    }
+
+    /// The pods that one of the incoming pod's terms selects.
+    fn selected_by(&self, term: &PodTerm) -> Vec<Occupant<'a>> {
+        let Some(selector) = &term.selector else { return Vec::new() };
+        let own = &self.incoming.key.namespace;
+        if term.is_local() {
+            return self.matching(own, selector);
+        }
+        let by_label = self.world.namespaces().map(|namespace| &namespace.name);
+        let known: BTreeSet<&Name> = by_label.chain(&term.namespaces).chain([own]).collect();
+        known
+            .into_iter()
+            .filter(|name| self.reaches(term, own, name))
+            .flat_map(|name| self.matching(name, selector))
+            .collect()
+    }
+
+    fn reaches(&self, term: &PodTerm, own: &Name, namespace: &Name) -> bool {
+        let by_label = |selector: &Selector| {
+            self.world.namespace(namespace).map_or(selector.0.is_empty(), |found| selector.matches(&found.labels))
+        };
+        (term.is_local() && own == namespace)
+            || term.namespaces.contains(namespace)
+            || term.namespace_selector.as_ref().is_some_and(by_label)
+    }
+
+    fn selects(&self, term: &PodTerm, own: &Name, namespace: &Name, labels: &Labels) -> bool {
+        term.selector.as_ref().is_some_and(|selector| selector.matches(labels)) && self.reaches(term, own, namespace)
+    }
+
+    /// Anti-affinity binds both ways: the incoming pod's terms, and other pods' terms that select it.
+    fn each_aversion(&self, mut found: impl FnMut(&Name, &Occupant<'a>)) {
+        for term in &self.spec.anti_affinity {
+            self.selected_by(term).iter().for_each(|other| found(&term.topology_key, other));
+        }
+        let (namespace, labels) = (&self.incoming.key.namespace, &self.incoming.labels);
+        let bound = self.world.pods().maybe_averse_to(namespace, labels).filter_map(|pod| self.locate(pod));
+        let expected = self.ledger.ghosts.maybe_averse_to(namespace, labels).filter_map(|pod| self.locate_ghost(pod));
+        for other in bound.chain(expected) {
+            let terms = other.pod.spec.anti_affinity.iter();
+            let terms = terms.filter(|term| self.selects(term, &other.pod.key.namespace, namespace, labels));
+            terms.for_each(|term| found(&term.topology_key, &other));
+        }
+    }
+
+    /// The scheduler counts a pod only if it matches every term.
+    fn affinity(&self) -> Vec<(Name, Option<BTreeSet<Name>>)> {
+        let (terms, own) = (&self.spec.affinity, &self.incoming.key.namespace);
+        let Some(first) = terms.first() else { return Vec::new() };
+        let matches_all = |namespace, labels| terms.iter().all(|term| self.selects(term, own, namespace, labels));
+        let all = self.selected_by(first);
+        let company: Vec<_> = all.iter().filter(|other| matches_all(&other.pod.key.namespace, &other.labels)).collect();
+        let placed = |other: &&Occupant| terms.iter().any(|term| other.node.labels.get(&term.topology_key).is_some());
+        let first_of_its_kind = !company.iter().any(placed) && matches_all(own, &self.incoming.labels);
+        let domains = |key: &Name| {
+            company
+                .iter()
+                .filter(|other| other.certain)
+                .filter_map(|other| other.node.labels.get(key).cloned())
+                .collect()
+        };
+        terms
+            .iter()
+            .map(|term| (term.topology_key.clone(), (!first_of_its_kind).then(|| domains(&term.topology_key))))
+            .collect()
+    }
+
+    fn spread(&self, spread: &Spread) -> (Name, BTreeMap<Name, u32>, u32) {
+        let mut counts = BTreeMap::<Name, u32>::new();
+        // For counting, the scheduler takes an empty selector to match nothing.
+        let selector = spread.selector.iter().filter(|selector| !selector.0.is_empty());
+        for other in selector.flat_map(|selector| self.matching(&self.incoming.key.namespace, selector)) {
+            if let Some(domain) = spread_domain(self.spec, spread, other.node).filter(|_| !other.pod.terminating) {
+                *counts.entry(domain.clone()).or_default() += 1;
+            }
+        }
+        let domains = self.ledger.domains.count(self.world, self.spec, spread);
+        let all_occupied = counts.len() >= domains && domains >= spread.min_domains as usize;
+        let least = counts.values().copied().min().filter(|_| all_occupied).unwrap_or(0);
+        let most = least.saturating_add(spread.max_skew).saturating_sub(spread.counts(&self.incoming.labels).into());
+        (spread.topology_key.clone(), counts, most)
+    }
+}

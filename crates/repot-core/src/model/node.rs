@@ -1,0 +1,67 @@
+//! Nodes.
+
+use repot_api::marks::NodeMarks;
+use repot_api::{Labels, Name, ObjectRef};
+
+use super::{HOSTNAME, Resources, Taint, Version, ZONE, names_a_region};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: Name,
+    pub resource_version: Name,
+    pub labels: Labels,
+    pub allocatable: Resources,
+    pub ready: bool,
+    pub kubelet: Option<Version>,
+    pub controls: NodeControls,
+}
+
+/// The parts of a node that repot may change.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeControls {
+    pub unschedulable: bool,
+    pub taints: Vec<Taint>,
+    /// The values of [`repot_api::marks::AUTOSCALER_HOLDS`], in that order.
+    pub holds: [Option<Name>; 2],
+    pub marks: Option<NodeMarks>,
+}
+
+impl NodeControls {
+    pub fn has_fence_taint(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == repot_api::marks::FENCE_TAINT)
+    }
+}
+
+impl Node {
+    pub fn object(&self) -> ObjectRef {
+        ObjectRef::global("Node", &self.name)
+    }
+
+    pub fn zone(&self) -> Option<&Name> {
+        self.labels.get(ZONE)
+    }
+
+    /// Its taints, and the one that a cordon stands for even before the node controller adds it.
+    pub fn repellents(&self) -> impl Iterator<Item = &Taint> {
+        static CORDON: Taint = Taint::CORDON;
+        self.controls.unschedulable.then_some(&CORDON).into_iter().chain(&self.controls.taints)
+    }
+
+    /// A new node like this one, in the zone and region of `place`.
+    pub fn copy_beside(&self, place: &Node, name: &str) -> Node {
+        let shape = self.labels.iter().filter(|(key, _)| !names_a_region(key));
+        let labels = shape.chain(place.labels.iter().filter(|(key, _)| names_a_region(key)));
+        let labels: Labels = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
+        let taints = self.controls.taints.iter().filter(|taint| !taint.is_transient()).cloned().collect();
+        let controls = NodeControls { taints, ..NodeControls::default() };
+        Node { name: name.into(), labels: labels.with(HOSTNAME, Some(name)), ready: true, controls, ..self.clone() }
+    }
+
+    /// Whether the scheduler sees no difference between the two.
+    pub fn schedules_like(&self, other: &Self) -> bool {
+        (self.ready, self.controls.unschedulable) == (other.ready, other.controls.unschedulable)
+            && self.controls.taints == other.controls.taints
+            && self.labels == other.labels
+            && self.allocatable == other.allocatable
+    }
+}

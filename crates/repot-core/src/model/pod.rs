@@ -1,0 +1,131 @@
+//! Pods.
+
+use std::sync::Arc;
+
+use repot_api::marks::{PLACEHOLDER, SpareMark};
+use repot_api::{Labels, Name, ObjectRef, Span, Time};
+
+use super::{HostPort, Key, Kind, NodeRules, PodTerm, Resources, Spread};
+
+/// The label by which a ReplicaSet of a Deployment knows its pods.
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub key: Key,
+    pub uid: Name,
+    pub resource_version: Name,
+    pub labels: Labels,
+    pub created: Time,
+    /// Its controller. For a pod that repot released, the ReplicaSet that it was released from.
+    pub owner: Option<ObjectRef>,
+    /// No controller claims it at present.
+    pub orphan: bool,
+    pub terminating: bool,
+    pub finalizers: Vec<Name>,
+    pub node: Option<Name>,
+    pub spec: Arc<PodSpec>,
+    /// The claims that it mounts and that outlive it.
+    pub claims: Vec<Name>,
+    pub phase: PodPhase,
+    /// Since when it has been Ready, with every readiness gate open.
+    pub ready_since: Option<Time>,
+    /// How long it took from being scheduled to being Ready, if that can still be told.
+    pub startup: Option<Span>,
+    pub address: Option<Name>,
+    pub trouble: Option<Box<Trouble>>,
+    pub mirror: bool,
+    /// The annotation that asks autoscalers not to evict it.
+    pub do_not_evict: Option<&'static str>,
+    pub spare: Option<Box<SpareMark>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PodPhase {
+    #[default]
+    Pending,
+    Running,
+    Finished,
+}
+
+/// Why a pod is not running, in the scheduler's or the kubelet's words.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trouble {
+    pub text: String,
+    /// It is backing off, not just slow.
+    pub failing: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodSpec {
+    pub rules: Arc<NodeRules>,
+    /// As the scheduler adds them up, with one `pods`.
+    pub requests: Resources,
+    pub host_ports: Vec<HostPort>,
+    pub affinity: Vec<PodTerm>,
+    pub anti_affinity: Vec<PodTerm>,
+    pub spread: Vec<Spread>,
+    pub system_critical: bool,
+    pub readiness_gates: bool,
+    pub empty_dir: bool,
+    pub host_path: bool,
+    pub grace: Span,
+    /// Scheduling rules that it uses and repot does not model.
+    pub unmodelled: Vec<&'static str>,
+}
+
+impl PodSpec {
+    /// Whether its place depends on where other pods are, beyond the room that they take.
+    pub fn minds_neighbours(&self) -> bool {
+        !(self.affinity.is_empty() && self.anti_affinity.is_empty() && self.spread.is_empty())
+    }
+}
+
+impl Pod {
+    pub fn object(&self) -> ObjectRef {
+        self.key.as_kind(Kind::Pod)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.phase == PodPhase::Finished
+    }
+
+    /// Neither finished nor on its way out.
+    pub fn is_live(&self) -> bool {
+        !self.terminating && !self.is_finished()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_live() && self.ready_since.is_some()
+    }
+
+    pub fn is_owned_by(&self, kind: &str) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
+    }
+
+    pub fn is_placeholder(&self) -> bool {
+        self.labels.get(PLACEHOLDER).is_some()
+    }
+
+    /// DaemonSet and mirror pods belong to their node and go with it.
+    pub fn belongs_to_node(&self) -> bool {
+        self.mirror || self.is_owned_by("DaemonSet")
+    }
+
+    /// The number at the end of a StatefulSet pod's name.
+    pub fn ordinal(&self) -> Option<u32> {
+        self.key.name.rsplit_once('-')?.1.parse().ok()
+    }
+
+    /// Before it is Ready, a pod may have stood in a queue or restarted for hours, which predicts nothing.
+    pub fn startup_estimate(&self) -> Span {
+        const UNKNOWN: Span = Span::seconds(30);
+        const CREDIBLE: Span = Span::minutes(30);
+        self.startup.filter(|startup| *startup <= CREDIBLE).unwrap_or(UNKNOWN).max(Span::seconds(1))
+    }
+
+    /// The cluster keeps no record of how long pods take to stop.
+    pub fn shutdown_estimate(&self) -> Span {
+        self.spec.grace.clamp(Span::seconds(1), Span::seconds(5))
+    }
+}

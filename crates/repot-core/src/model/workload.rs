@@ -1,0 +1,89 @@
+//! The built-in controllers of pods.
+
+use std::sync::Arc;
+
+use repot_api::{Labels, Name, ObjectRef, Span};
+use serde::{Deserialize, Serialize};
+
+use super::{Key, Kind, PodSpec};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    pub kind: Kind,
+    pub key: Key,
+    pub owner: Option<ObjectRef>,
+    pub replicas: u32,
+    pub template: Option<Template>,
+    pub rollout: Rollout,
+    pub min_ready: Span,
+    /// A ReplicaSet that lets go of a pod which loses its `pod-template-hash` label.
+    pub selects_hash: bool,
+    /// A StatefulSet that creates a pod only while all lower ordinals are Ready.
+    pub ordered: bool,
+    /// The revision that a StatefulSet gives to the pods it creates, unless a partition holds them back.
+    pub update_revision: Option<Name>,
+    pub partition: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Template {
+    pub labels: Labels,
+    pub spec: Arc<PodSpec>,
+    /// Set when its pods bypass the scheduler.
+    pub node_name: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Rollout {
+    /// Two generations of a pod never run side by side.
+    Recreate,
+    Rolling {
+        max_unavailable: Amount,
+        max_surge: Amount,
+    },
+}
+
+/// A count, or a percentage of one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Amount {
+    Count(u32),
+    Percent(Name),
+}
+
+impl Amount {
+    /// `None` for text that is no percentage.
+    fn hundredths(&self, of: u32) -> Option<u64> {
+        match self {
+            Self::Count(count) => Some(u64::from(*count) * 100),
+            Self::Percent(text) => Some(u64::from(text.strip_suffix('%')?.parse::<u32>().ok()?) * u64::from(of)),
+        }
+    }
+
+    pub fn rounded_up(&self, of: u32) -> Option<u32> {
+        u32::try_from(self.hundredths(of)?.div_ceil(100)).ok()
+    }
+
+    pub fn rounded_down(&self, of: u32) -> Option<u32> {
+        u32::try_from(self.hundredths(of)? / 100).ok()
+    }
+}
+
+impl Workload {
+    pub fn object(&self) -> ObjectRef {
+        self.key.as_kind(self.kind)
+    }
+
+    /// How many pods its own rollout takes down at once, and how many extra it starts.
+    pub fn rollout_allowance(&self) -> (u32, u32) {
+        let Rollout::Rolling { max_unavailable, max_surge } = &self.rollout else { return (1, 0) };
+        match (
+            max_unavailable.rounded_down(self.replicas).unwrap_or(0),
+            max_surge.rounded_up(self.replicas).unwrap_or(0),
+        ) {
+            // The Deployment controller breaks the same tie the same way.
+            (0, 0) => (1, 0),
+            allowance => allowance,
+        }
+    }
+}

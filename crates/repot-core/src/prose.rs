@@ -1,0 +1,31 @@
+//! Counts and lists inside sentences.
+
+use std::fmt::Display;
+
+/// `1 node`, `3 nodes`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `a`, `a and b`, `a, b, c and 4 more`. A message must not grow with the cluster.
+pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    const NAMED: usize = 3;
+    let mut items = items.into_iter();
+    let mut names: Vec<String> = items.by_ref().take(NAMED).map(|item| item.to_string()).collect();
+    let last = match items.count() {
+        0 => names.pop().unwrap_or_default(),
+        more => format!("{more} more"),
+    };
+    if names.is_empty() { last } else { format!("{} and {last}", names.join(", ")) }
+}
+
+/// At most `limit` bytes of someone else's text, on one line.
+pub fn excerpt(text: &str, limit: usize) -> String {
+    let line = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    let mut line = line.collect::<Vec<_>>().join(" ");
+    if line.len() > limit {
+        line.truncate(line.floor_char_boundary(limit.saturating_sub(3)));
+        line.push_str("...");
+    }
+    line
+}

@@ -1,0 +1,118 @@
+//! Tolerant views of objects as the API server writes them, and their conversion to the model.
+//!
+//! A view names only the fields that repot reads. Writing a view out again is therefore how a snapshot comes to
+//! hold no environment value, argument or stray annotation.
+
+mod meta;
+mod migration;
+mod node;
+mod pod;
+mod pod_spec;
+mod policy;
+mod storage;
+mod workload;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::model::{Kind, Object};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct DecodeError {
+    pub field: String,
+    pub problem: String,
+}
+
+trait View: Serialize + DeserializeOwned {
+    fn into_object(self, kind: Kind) -> Object;
+}
+
+macro_rules! with_view {
+    ($kind:expr, $function:ident($($argument:expr),*)) => {
+        match $kind {
+            Kind::Node => $function::<node::NodeView>($($argument),*),
+            Kind::Pod => $function::<pod::PodView>($($argument),*),
+            Kind::Namespace => $function::<node::NamespaceView>($($argument),*),
+            Kind::Deployment | Kind::ReplicaSet | Kind::StatefulSet | Kind::DaemonSet => {
+                $function::<workload::WorkloadView>($($argument),*)
+            }
+            Kind::PodDisruptionBudget => $function::<policy::BudgetView>($($argument),*),
+            Kind::PersistentVolumeClaim => $function::<storage::ClaimView>($($argument),*),
+            Kind::PersistentVolume => $function::<storage::VolumeView>($($argument),*),
+            Kind::CsiNode => $function::<storage::CsiNodeView>($($argument),*),
+            Kind::VolumeAttachment => $function::<storage::AttachmentView>($($argument),*),
+            Kind::Service => $function::<policy::ServiceView>($($argument),*),
+            Kind::ValidatingWebhooks | Kind::MutatingWebhooks => $function::<policy::WebhooksView>($($argument),*),
+            Kind::NodeMigration => $function::<migration::MigrationView>($($argument),*),
+        }
+    };
+}
+
+/// Reads one object. Items of a list from the API server do not name their kind, so the caller does.
+pub fn decode(kind: Kind, json: &str) -> Result<Object, DecodeError> {
+    fn convert<V: View>(kind: Kind, json: &str) -> Result<Object, DecodeError> {
+        Ok(read::<V>(json)?.into_object(kind))
+    }
+    let object = with_view!(kind, convert(kind, json))?;
+    if object.identity().1.name.is_empty() {
+        return Err(DecodeError { field: "metadata.name".into(), problem: "is missing".into() });
+    }
+    Ok(object)
+}
+
+/// The object with only the fields that [`decode`] reads.
+pub fn reduce(kind: Kind, json: &str) -> Result<Value, DecodeError> {
+    fn rewrite<V: View>(json: &str) -> Result<Value, DecodeError> {
+        serde_json::to_value(read::<V>(json)?).map_err(whole_object)
+    }
+    let mut value = with_view!(kind, rewrite(json))?;
+    prune(&mut value);
+    value["apiVersion"] = kind.api_version().into();
+    value["kind"] = kind.name().into();
+    Ok(value)
+}
+
+/// The quick way fails on a `null` where a list or map belongs. The slow one allows it, and can name a bad field.
+fn read<V: DeserializeOwned>(json: &str) -> Result<V, DecodeError> {
+    serde_json::from_str(json).or_else(|_| {
+        let mut value: Value = serde_json::from_str(json).map_err(whole_object)?;
+        prune(&mut value);
+        let text = value.to_string();
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text)).map_err(|error| {
+            let problem = error.inner().to_string();
+            let problem = problem.rsplit_once(" at line ").map_or(problem.as_str(), |(problem, _)| problem).into();
+            DecodeError { field: error.path().to_string(), problem }
+        })
+    })
+}
+
+fn whole_object(error: serde_json::Error) -> DecodeError {
+    DecodeError { field: ".".into(), problem: error.to_string() }
+}
+
+/// Drops nulls and empty lists. An empty map stays: as a selector it means everything.
+fn prune(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null() && field.as_array().is_none_or(|items| !items.is_empty()));
+            fields.values_mut().for_each(prune);
+        }
+        Value::Array(items) => items.iter_mut().for_each(prune),
+        _ => {}
+    }
+}
+
+/// Declares structs whose fields are all optional and camelCase on the wire.
+macro_rules! views {
+    ($($visibility:vis struct $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty),* $(,)? })*) => {
+        $(
+            #[derive(Default, serde::Serialize, serde::Deserialize)]
+            #[serde(default, rename_all = "camelCase")]
+            $visibility struct $name { $($(#[$attribute])* $visibility $field: $type),* }
+        )*
+    };
+}
+
+use views;

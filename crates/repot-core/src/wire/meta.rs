@@ -1,0 +1,90 @@
+//! The parts that many kinds share.
+
+use repot_api::{Labels, Name, ObjectRef, Requirement, Selector, Time};
+
+use super::views;
+use crate::model::Key;
+
+views! {
+    pub(super) struct Meta {
+        name: Name,
+        namespace: Option<Name>,
+        uid: Name,
+        resource_version: Name,
+        generation: Option<i64>,
+        creation_timestamp: Option<Time>,
+        deletion_timestamp: Option<Time>,
+        labels: Labels,
+        annotations: Option<Box<Annotations>>,
+        owner_references: Vec<OwnerReference>,
+        finalizers: Vec<Name>,
+    }
+
+    pub(super) struct Annotations {
+        #[serde(rename = "repot.dev/marks")]
+        marks: Option<String>,
+        #[serde(rename = "repot.dev/spare")]
+        spare: Option<String>,
+        #[serde(rename = "repot.dev/driver")]
+        driver: Option<Name>,
+        #[serde(rename = "kubernetes.io/config.mirror")]
+        mirror: Option<Name>,
+        #[serde(rename = "cluster-autoscaler.kubernetes.io/scale-down-disabled")]
+        scale_down_disabled: Option<Name>,
+        #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict")]
+        safe_to_evict: Option<Name>,
+        #[serde(rename = "karpenter.sh/do-not-disrupt")]
+        do_not_disrupt: Option<Name>,
+    }
+
+    pub(super) struct OwnerReference {
+        kind: Name,
+        name: Name,
+        controller: bool,
+    }
+
+    pub(super) struct LabelSelector {
+        match_labels: Labels,
+        match_expressions: Vec<Requirement>,
+    }
+
+    pub(super) struct ConditionView {
+        r#type: Name,
+        status: Name,
+        reason: Option<Name>,
+        message: Option<String>,
+        last_transition_time: Option<Time>,
+    }
+
+    pub(super) struct Present {}
+}
+
+impl Meta {
+    /// As for kubectl, an object that names no namespace is in `default`.
+    pub(super) fn key(&self) -> Key {
+        Key { namespace: self.namespace.clone().unwrap_or(Name::new_static("default")), name: self.name.clone() }
+    }
+
+    pub(super) fn controller(&self) -> Option<ObjectRef> {
+        let owner = self.owner_references.iter().find(|owner| owner.controller)?;
+        Some(ObjectRef { kind: owner.kind.clone(), namespace: self.key().namespace, name: owner.name.clone() })
+    }
+}
+
+impl From<LabelSelector> for Selector {
+    fn from(view: LabelSelector) -> Self {
+        let mut selector = Selector::of(&view.match_labels);
+        selector.0.extend(view.match_expressions);
+        selector
+    }
+}
+
+impl ConditionView {
+    pub(super) fn holds(&self) -> bool {
+        self.status == "True"
+    }
+}
+
+pub(super) fn condition<'a>(conditions: &'a [ConditionView], kind: &str) -> Option<&'a ConditionView> {
+    conditions.iter().find(|condition| condition.r#type == kind)
+}

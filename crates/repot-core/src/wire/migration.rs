@@ -1,0 +1,35 @@
+//! NodeMigrations on the wire.
+
+use std::sync::Arc;
+
+use repot_api::migration::NodeMigrationSpec;
+use serde_json::Value;
+
+use super::meta::Meta;
+use super::{View, views};
+use crate::model::{Kind, Migration, Object};
+
+views! {
+    pub(super) struct MigrationView {
+        metadata: Meta,
+        spec: Value,
+        status: Value,
+    }
+}
+
+impl View for MigrationView {
+    fn into_object(self, _: Kind) -> Object {
+        let spec = serde_path_to_error::deserialize::<_, NodeMigrationSpec>(self.spec)
+            .map_err(|error| format!("spec.{}: {}", error.path(), error.inner()))
+            .and_then(|spec| spec.validate().map(|()| spec).map_err(|invalid| invalid.to_string()));
+        Object::Migration(Arc::new(Migration {
+            name: self.metadata.name,
+            uid: self.metadata.uid,
+            generation: self.metadata.generation.unwrap_or(1),
+            driver: self.metadata.annotations.and_then(|notes| notes.driver),
+            spec,
+            // Status is derived, so one that cannot be read is worked out again.
+            status: serde_json::from_value(self.status).unwrap_or_default(),
+        }))
+    }
+}

@@ -1,0 +1,64 @@
+//! Nodes and namespaces on the wire.
+
+use std::sync::Arc;
+
+use repot_api::Name;
+
+use super::meta::{ConditionView, Meta, condition};
+use super::{View, views};
+use crate::model::{Kind, Namespace, Node, NodeControls, Object, Resources, Taint, Version};
+
+views! {
+    pub(super) struct NodeView {
+        metadata: Meta,
+        spec: Spec,
+        status: Status,
+    }
+
+    pub(super) struct Spec {
+        unschedulable: bool,
+        taints: Vec<Taint>,
+    }
+
+    pub(super) struct Status {
+        allocatable: Resources,
+        conditions: Vec<ConditionView>,
+        node_info: NodeInfo,
+    }
+
+    pub(super) struct NodeInfo {
+        kubelet_version: Name,
+    }
+
+    pub(super) struct NamespaceView {
+        metadata: Meta,
+    }
+}
+
+impl View for NodeView {
+    fn into_object(self, _: Kind) -> Object {
+        let Self { metadata, spec, status } = self;
+        let notes = metadata.annotations.unwrap_or_default();
+        Object::Node(Arc::new(Node {
+            name: metadata.name,
+            resource_version: metadata.resource_version,
+            labels: metadata.labels,
+            allocatable: status.allocatable,
+            ready: condition(&status.conditions, "Ready").is_some_and(ConditionView::holds),
+            kubelet: Version::parse(&status.node_info.kubelet_version),
+            controls: NodeControls {
+                unschedulable: spec.unschedulable,
+                taints: spec.taints,
+                holds: [notes.scale_down_disabled, notes.do_not_disrupt],
+                // Marks that cannot be read claim nothing, so nothing of anyone else's is undone.
+                marks: notes.marks.and_then(|marks| serde_json::from_str(&marks).ok()),
+            },
+        }))
+    }
+}
+
+impl View for NamespaceView {
+    fn into_object(self, _: Kind) -> Object {
+        Object::Namespace(Arc::new(Namespace { name: self.metadata.name, labels: self.metadata.labels }))
+    }
+}

@@ -1,0 +1,119 @@
+//! Pods on the wire.
+
+use std::sync::Arc;
+
+use repot_api::marks::SpareMark;
+use repot_api::{Name, ObjectRef, Span, Time};
+
+use super::meta::{Annotations, ConditionView, Meta, condition};
+use super::pod_spec::SpecView;
+use super::{View, views};
+use crate::model::{Kind, Object, Pod, PodPhase, Trouble};
+
+views! {
+    pub(super) struct PodView {
+        metadata: Meta,
+        spec: SpecView,
+        status: Status,
+    }
+
+    pub(super) struct Status {
+        phase: Name,
+        #[serde(rename = "podIP")]
+        pod_ip: Option<Name>,
+        start_time: Option<Time>,
+        conditions: Vec<ConditionView>,
+        init_container_statuses: Vec<ContainerStatus>,
+        container_statuses: Vec<ContainerStatus>,
+    }
+
+    pub(super) struct ContainerStatus {
+        name: Name,
+        restart_count: u32,
+        state: ContainerState,
+    }
+
+    pub(super) struct ContainerState {
+        waiting: Option<Waiting>,
+    }
+
+    pub(super) struct Waiting {
+        reason: Name,
+    }
+}
+
+impl View for PodView {
+    fn into_object(self, _: Kind) -> Object {
+        let Self { mut metadata, spec, status } = self;
+        let (key, controller) = (metadata.key(), metadata.controller());
+        let notes = metadata.annotations.take().map_or_else(Annotations::default, |notes| *notes);
+        let spare: Option<Box<SpareMark>> = notes.spare.as_ref().and_then(|mark| serde_json::from_str(mark).ok());
+        let released_from = spare.as_ref().map(|mark| ObjectRef::new("ReplicaSet", &key.namespace, &mark.replica_set));
+        let open = |gate: &str| condition(&status.conditions, gate).filter(|condition| condition.holds());
+        let ready =
+            open("Ready").filter(|_| spec.readiness_gates.iter().all(|gate| open(&gate.condition_type).is_some()));
+        let ready_since = ready.map(|ready| ready.last_transition_time.unwrap_or_default());
+        Object::Pod(Arc::new(Pod {
+            uid: metadata.uid_or_name(),
+            key,
+            resource_version: metadata.resource_version,
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            orphan: controller.is_none(),
+            owner: controller.or(released_from),
+            terminating: metadata.deletion_timestamp.is_some(),
+            finalizers: metadata.finalizers,
+            node: spec.node_name.clone().filter(|name| !name.is_empty()),
+            claims: spec.claims(),
+            spec: Arc::new(spec.into_model(&metadata.labels)),
+            labels: metadata.labels,
+            phase: match status.phase.as_str() {
+                "Succeeded" | "Failed" => PodPhase::Finished,
+                "Running" | "Unknown" => PodPhase::Running,
+                _ => PodPhase::Pending,
+            },
+            ready_since,
+            startup: ready_since.and_then(|ready| status.startup(ready)),
+            trouble: status.trouble().map(Box::new),
+            address: status.pod_ip,
+            mirror: notes.mirror.is_some(),
+            do_not_evict: do_not_evict(&notes),
+            spare,
+        }))
+    }
+}
+
+impl Meta {
+    /// A snapshot written by hand may give no UIDs, and pods are told apart by them.
+    fn uid_or_name(&self) -> Name {
+        if self.uid.is_empty() { self.key().to_string().into() } else { self.uid.clone() }
+    }
+}
+
+fn do_not_evict(notes: &Annotations) -> Option<&'static str> {
+    if notes.safe_to_evict.as_deref() == Some("false") {
+        return Some("cluster-autoscaler.kubernetes.io/safe-to-evict");
+    }
+    notes.do_not_disrupt.as_deref().filter(|value| *value != "false").map(|_| "karpenter.sh/do-not-disrupt")
+}
+
+impl Status {
+    /// After a restart, the Ready condition no longer dates from the first start.
+    fn startup(&self, ready: Time) -> Option<Span> {
+        let scheduled =
+            condition(&self.conditions, "PodScheduled").and_then(|scheduled| scheduled.last_transition_time);
+        let began = scheduled.into_iter().chain(self.start_time).min()?;
+        self.container_statuses.iter().all(|container| container.restart_count == 0).then_some(ready - began)
+    }
+
+    fn trouble(&self) -> Option<Trouble> {
+        if let Some(unscheduled) = condition(&self.conditions, "PodScheduled").filter(|scheduled| !scheduled.holds()) {
+            let why = unscheduled.message.as_deref().or(unscheduled.reason.as_deref()).unwrap_or("no reason given");
+            return Some(Trouble { text: format!("the scheduler says: {why}"), failing: false });
+        }
+        self.init_container_statuses.iter().chain(&self.container_statuses).find_map(|container| {
+            let reason = &container.state.waiting.as_ref()?.reason;
+            let failing = !matches!(reason.as_str(), "" | "ContainerCreating" | "PodInitializing");
+            failing.then(|| Trouble { text: format!("container {} is in {reason}", container.name), failing })
+        })
+    }
+}

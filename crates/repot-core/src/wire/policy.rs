@@ -1,0 +1,106 @@
+//! Budgets, Services and webhook configurations on the wire.
+
+use std::sync::Arc;
+
+use repot_api::{Labels, Name, Selector};
+
+use super::meta::{ConditionView, LabelSelector, Meta};
+use super::{View, views};
+use crate::model::{Amount, Budget, BudgetStatus, Key, Kind, Object, Service, Webhooks};
+
+views! {
+    pub(super) struct BudgetView {
+        metadata: Meta,
+        spec: BudgetSpec,
+        status: Option<BudgetStatusView>,
+    }
+
+    pub(super) struct BudgetSpec {
+        selector: Option<LabelSelector>,
+        min_available: Option<Amount>,
+        max_unavailable: Option<Amount>,
+        unhealthy_pod_eviction_policy: Option<Name>,
+    }
+
+    pub(super) struct BudgetStatusView {
+        observed_generation: Option<i64>,
+        disruptions_allowed: i32,
+        expected_pods: i32,
+        conditions: Vec<ConditionView>,
+    }
+
+    pub(super) struct ServiceView {
+        metadata: Meta,
+        spec: ServiceSpec,
+    }
+
+    pub(super) struct ServiceSpec {
+        r#type: Name,
+        selector: Labels,
+    }
+
+    pub(super) struct WebhooksView {
+        metadata: Meta,
+        webhooks: Vec<Webhook>,
+    }
+
+    pub(super) struct Webhook {
+        failure_policy: Option<Name>,
+        client_config: ClientConfig,
+    }
+
+    pub(super) struct ClientConfig {
+        service: Option<ServiceReference>,
+    }
+
+    pub(super) struct ServiceReference {
+        namespace: Name,
+        name: Name,
+    }
+}
+
+impl View for BudgetView {
+    fn into_object(self, _: Kind) -> Object {
+        let Self { metadata, spec, status } = self;
+        Object::Budget(Arc::new(Budget {
+            key: metadata.key(),
+            selector: spec.selector.map(Selector::from),
+            min_available: spec.min_available,
+            max_unavailable: spec.max_unavailable,
+            frees_unready: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow"),
+            status: status.and_then(|status| status.into_model(metadata.generation)),
+        }))
+    }
+}
+
+impl BudgetStatusView {
+    fn into_model(self, generation: Option<i64>) -> Option<BudgetStatus> {
+        let failed = self.conditions.into_iter().find(|condition| condition.reason.as_deref() == Some("SyncFailed"));
+        let failure = failed.map(|condition| condition.message.unwrap_or_default());
+        // A controller that fails never advances observedGeneration.
+        (self.observed_generation >= generation || failure.is_some()).then(|| BudgetStatus {
+            allowed: self.disruptions_allowed.max(0).unsigned_abs(),
+            expected: self.expected_pods.max(0).unsigned_abs(),
+            failure,
+        })
+    }
+}
+
+impl View for ServiceView {
+    fn into_object(self, _: Kind) -> Object {
+        Object::Service(Arc::new(Service {
+            key: self.metadata.key(),
+            selector: (!self.spec.selector.is_empty()).then(|| Selector::of(&self.spec.selector)),
+            load_balancer: self.spec.r#type == "LoadBalancer",
+        }))
+    }
+}
+
+impl View for WebhooksView {
+    fn into_object(self, kind: Kind) -> Object {
+        let closed = self.webhooks.into_iter().filter(|webhook| webhook.failure_policy.as_deref() != Some("Ignore"));
+        let services = closed.filter_map(|webhook| webhook.client_config.service);
+        let fail_closed = services.map(|service| Key { namespace: service.namespace, name: service.name }).collect();
+        Object::Webhooks(Arc::new(Webhooks { kind, name: self.metadata.name, fail_closed }))
+    }
+}

@@ -1,0 +1,146 @@
+//! Claims, volumes, CSINodes and attachments on the wire.
+
+use std::sync::Arc;
+
+use repot_api::{Name, Operator, Requirement};
+
+use super::meta::{Meta, Present};
+use super::{View, views};
+use crate::model::{AttachLimits, Attachment, Claim, Key, Kind, NodeSelector, Object, Volume, ZONE};
+
+const REGION: &str = "topology.kubernetes.io/region";
+
+/// Labels by which volumes older than node affinity say where they are, each with the node label that it means.
+const PLACE_LABELS: [(&str, &str); 4] = [
+    (ZONE, ZONE),
+    (REGION, REGION),
+    ("failure-domain.beta.kubernetes.io/zone", ZONE),
+    ("failure-domain.beta.kubernetes.io/region", REGION),
+];
+
+views! {
+    pub(super) struct ClaimView {
+        metadata: Meta,
+        spec: ClaimSpec,
+    }
+
+    pub(super) struct ClaimSpec {
+        volume_name: Option<Name>,
+        access_modes: Vec<Name>,
+    }
+
+    pub(super) struct VolumeView {
+        metadata: Meta,
+        spec: VolumeSpec,
+    }
+
+    pub(super) struct VolumeSpec {
+        claim_ref: Option<ClaimReference>,
+        node_affinity: Option<VolumeAffinity>,
+        csi: Option<Csi>,
+        aws_elastic_block_store: Option<Present>,
+        gce_persistent_disk: Option<Present>,
+    }
+
+    pub(super) struct ClaimReference {
+        namespace: Name,
+        name: Name,
+    }
+
+    pub(super) struct VolumeAffinity {
+        required: Option<NodeSelector>,
+    }
+
+    pub(super) struct Csi {
+        driver: Name,
+    }
+
+    pub(super) struct CsiNodeView {
+        metadata: Meta,
+        spec: CsiNodeSpec,
+    }
+
+    pub(super) struct CsiNodeSpec {
+        drivers: Vec<Driver>,
+    }
+
+    pub(super) struct Driver {
+        name: Name,
+        allocatable: Option<Allocatable>,
+    }
+
+    pub(super) struct Allocatable {
+        count: Option<u32>,
+    }
+
+    pub(super) struct AttachmentView {
+        metadata: Meta,
+        spec: AttachmentSpec,
+        status: AttachmentStatus,
+    }
+
+    pub(super) struct AttachmentSpec {
+        node_name: Name,
+        source: AttachmentSource,
+    }
+
+    pub(super) struct AttachmentSource {
+        persistent_volume_name: Option<Name>,
+    }
+
+    pub(super) struct AttachmentStatus {
+        detach_error: Option<DetachError>,
+    }
+
+    pub(super) struct DetachError {
+        message: String,
+    }
+}
+
+impl View for ClaimView {
+    fn into_object(self, _: Kind) -> Object {
+        Object::Claim(Arc::new(Claim {
+            key: self.metadata.key(),
+            volume: self.spec.volume_name.filter(|name| !name.is_empty()),
+            exclusive: !self.spec.access_modes.iter().any(|mode| mode.ends_with("Many")),
+        }))
+    }
+}
+
+impl View for VolumeView {
+    fn into_object(self, _: Kind) -> Object {
+        let Self { metadata, spec } = self;
+        // The scheduler lets a node that has no such label at all pass.
+        let labelled = PLACE_LABELS.iter().filter_map(|(label, key)| {
+            let values = metadata.labels.get(label)?.split("__").map(Name::from).collect();
+            let clause = |operator, values| Requirement { key: (*key).into(), operator, values };
+            Some(NodeSelector::any_of([clause(Operator::In, values), clause(Operator::DoesNotExist, vec![])]))
+        });
+        let migrated = (spec.aws_elastic_block_store.map(|_| "ebs.csi.aws.com"))
+            .or(spec.gce_persistent_disk.map(|_| "pd.csi.storage.gke.io"));
+        Object::Volume(Arc::new(Volume {
+            claim: spec.claim_ref.map(|claim| Key { namespace: claim.namespace, name: claim.name }),
+            topology: spec.node_affinity.and_then(|affinity| affinity.required).into_iter().chain(labelled).collect(),
+            driver: spec.csi.map(|csi| csi.driver).or(migrated.map(Name::from)),
+            name: metadata.name,
+        }))
+    }
+}
+
+impl View for CsiNodeView {
+    fn into_object(self, _: Kind) -> Object {
+        let limits = self.spec.drivers.into_iter().filter_map(|driver| Some((driver.name, driver.allocatable?.count?)));
+        Object::AttachLimits(Arc::new(AttachLimits { node: self.metadata.name, limits: limits.collect() }))
+    }
+}
+
+impl View for AttachmentView {
+    fn into_object(self, _: Kind) -> Object {
+        Object::Attachment(Arc::new(Attachment {
+            name: self.metadata.name,
+            node: self.spec.node_name,
+            volume: self.spec.source.persistent_volume_name,
+            detach_error: self.status.detach_error.map(|error| error.message),
+        }))
+    }
+}

@@ -1,0 +1,270 @@
+//! One cluster as repot knows it. It changes by deltas, and no delta costs more than the objects that it touches.
+
+mod index;
+mod pods;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use index::Index;
+use index::{LabelIndex, SelectorIndex};
+pub use pods::Pods;
+use repot_api::{Labels, Name, ObjectRef, Selector};
+use rustc_hash::FxHashMap;
+
+use crate::model::*;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Delta {
+    Put(Object),
+    Remove(Kind, Key),
+}
+
+/// What a delta did: the object as it was, as it is, or both.
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub old: Option<Object>,
+    pub new: Option<Object>,
+}
+
+impl Change {
+    pub fn versions(&self) -> impl Iterator<Item = &Object> {
+        self.old.iter().chain(&self.new)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct World {
+    pub server_version: Option<Version>,
+    /// The kinds that were listed, even if there were none.
+    pub known_kinds: BTreeSet<Kind>,
+    pods: Pods,
+    objects: FxHashMap<(Kind, Key), Object>,
+    nodes: BTreeMap<Name, Arc<Node>>,
+    namespaces: BTreeMap<Name, Arc<Namespace>>,
+    daemon_sets: BTreeMap<Key, Arc<Workload>>,
+    migrations: BTreeMap<Name, Arc<Migration>>,
+    children: Index<ObjectRef, ObjectRef>,
+    templates: LabelIndex<ObjectRef>,
+    budgets: SelectorIndex<Key>,
+    services: SelectorIndex<Key>,
+    attachments: Index<Name, Name>,
+    webhook_backends: Index<Key, (Kind, Name)>,
+}
+
+/// Looks up one kind in the table of everything but pods.
+macro_rules! lookup {
+    ($world:expr, $variant:ident, $kind:expr, $key:expr) => {
+        match $world.objects.get(&($kind, $key)) {
+            Some(Object::$variant(found)) => Some(found),
+            _ => None,
+        }
+    };
+}
+
+fn keep<K: Ord, V>(map: &mut BTreeMap<K, Arc<V>>, key: K, value: &Arc<V>, present: bool) {
+    if present {
+        map.insert(key, value.clone())
+    } else {
+        map.remove(&key)
+    };
+}
+
+impl World {
+    pub fn apply(&mut self, delta: Delta) -> Change {
+        let ((kind, key), new) = match delta {
+            Delta::Put(object) => (object.identity(), Some(object)),
+            Delta::Remove(kind, key) => ((kind, key), None),
+        };
+        let old = match &new {
+            Some(Object::Pod(pod)) => self.pods.put(&key, Some(pod.clone())).map(Object::Pod),
+            None if kind == Kind::Pod => self.pods.put(&key, None).map(Object::Pod),
+            Some(object) => self.objects.insert((kind, key), object.clone()),
+            None => self.objects.remove(&(kind, key)),
+        };
+        old.iter().for_each(|object| self.file(object, false));
+        new.iter().for_each(|object| self.file(object, true));
+        Change { old, new }
+    }
+
+    fn file(&mut self, object: &Object, present: bool) {
+        match object {
+            Object::Node(node) => keep(&mut self.nodes, node.name.clone(), node, present),
+            Object::Namespace(namespace) => keep(&mut self.namespaces, namespace.name.clone(), namespace, present),
+            Object::Migration(migration) => keep(&mut self.migrations, migration.name.clone(), migration, present),
+            Object::Workload(workload) if workload.kind == Kind::DaemonSet => {
+                keep(&mut self.daemon_sets, workload.key.clone(), workload, present);
+            }
+            Object::Workload(workload) => {
+                let (object, namespace) = (workload.object(), &workload.key.namespace);
+                workload.owner.iter().for_each(|owner| self.children.set(owner, &object, present));
+                workload
+                    .template
+                    .iter()
+                    .for_each(|template| self.templates.set(namespace, &template.labels, &object, present));
+            }
+            Object::Budget(budget) => {
+                budget.selector.iter().for_each(|s| self.budgets.set(&budget.key.namespace, s, &budget.key, present));
+            }
+            Object::Service(service) => {
+                service
+                    .selector
+                    .iter()
+                    .for_each(|s| self.services.set(&service.key.namespace, s, &service.key, present));
+            }
+            Object::Attachment(attachment) => self.attachments.set(&attachment.node, &attachment.name, present),
+            Object::Webhooks(hooks) => {
+                let source = (hooks.kind, hooks.name.clone());
+                hooks.fail_closed.iter().for_each(|service| self.webhook_backends.set(service, &source, present));
+            }
+            Object::Pod(_) | Object::Claim(_) | Object::Volume(_) | Object::AttachLimits(_) => {}
+        }
+    }
+
+    /// Every object, sorted. This walks the whole cluster: it is for relists, copies and tests.
+    pub fn objects(&self) -> Vec<Object> {
+        let pods = self.pods.all().cloned().map(Object::Pod);
+        let mut objects: Vec<_> = self.objects.values().cloned().chain(pods).collect();
+        objects.sort_by_cached_key(Object::identity);
+        objects
+    }
+
+    pub fn get(&self, kind: Kind, key: &Key) -> Option<Object> {
+        match kind {
+            Kind::Pod => self.pods.get(key).cloned().map(Object::Pod),
+            _ => self.objects.get(&(kind, key.clone())).cloned(),
+        }
+    }
+
+    pub fn pods(&self) -> &Pods {
+        &self.pods
+    }
+
+    pub fn node(&self, name: &Name) -> Option<&Arc<Node>> {
+        lookup!(self, Node, Kind::Node, Key::global(name))
+    }
+
+    /// Sorted by name.
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes.values()
+    }
+
+    pub fn namespaces(&self) -> impl Iterator<Item = &Arc<Namespace>> {
+        self.namespaces.values()
+    }
+
+    pub fn namespace(&self, name: &str) -> Option<&Arc<Namespace>> {
+        self.namespaces.get(name)
+    }
+
+    pub fn daemon_sets(&self) -> impl Iterator<Item = &Arc<Workload>> {
+        self.daemon_sets.values()
+    }
+
+    pub fn migration(&self, name: &str) -> Option<&Arc<Migration>> {
+        self.migrations.get(name)
+    }
+
+    pub fn migrations(&self) -> impl Iterator<Item = &Arc<Migration>> {
+        self.migrations.values()
+    }
+
+    pub fn workload(&self, object: &ObjectRef) -> Option<&Arc<Workload>> {
+        lookup!(self, Workload, Kind::named(&object.kind)?, Key::of(object))
+    }
+
+    /// The controller that answers for a pod's replica count: a ReplicaSet's owner, else the pod's own. A pod with
+    /// no controller answers for itself.
+    pub fn controller_of(&self, pod: &Pod) -> ObjectRef {
+        pod.owner.as_ref().map_or_else(|| pod.object(), |owner| self.controller_above(owner))
+    }
+
+    pub fn controller_above(&self, owner: &ObjectRef) -> ObjectRef {
+        let replica_set = (owner.kind == "ReplicaSet").then(|| self.workload(owner)).flatten();
+        replica_set.and_then(|set| set.owner.as_ref()).unwrap_or(owner).clone()
+    }
+
+    /// The inverse of [`Self::controller_of`].
+    pub fn pods_of<'a>(&'a self, controller: &'a ObjectRef) -> impl Iterator<Item = &'a Arc<Pod>> {
+        let bare = (controller.kind == "Pod").then(|| self.pods.get(&Key::of(controller))).flatten();
+        let direct =
+            (controller.kind != "ReplicaSet" || self.controller_above(controller) == *controller).then_some(controller);
+        let sets = self.children.get(controller).filter(|child| child.kind == "ReplicaSet");
+        let owned = direct.into_iter().chain(sets).flat_map(|owner| self.pods.owned_by(owner));
+        owned.chain(bare.filter(|pod| pod.owner.is_none()))
+    }
+
+    /// The workloads whose pods would match, whether or not they have any at present.
+    pub fn workloads_matching<'a>(
+        &'a self,
+        namespace: &'a str,
+        selector: &'a Selector,
+    ) -> impl Iterator<Item = &'a Arc<Workload>> {
+        self.templates.candidates(namespace, selector).filter_map(|object| self.workload(object)).filter(
+            move |workload| {
+                workload.key.namespace == namespace
+                    && workload.template.as_ref().is_some_and(|t| selector.matches(&t.labels))
+            },
+        )
+    }
+
+    pub fn budget(&self, key: &Key) -> Option<&Arc<Budget>> {
+        lookup!(self, Budget, Kind::PodDisruptionBudget, key.clone())
+    }
+
+    pub fn budgets_over<'a>(&'a self, namespace: &'a str, labels: &'a Labels) -> impl Iterator<Item = &'a Arc<Budget>> {
+        let candidates = self.budgets.candidates(namespace, labels).filter_map(|key| self.budget(key));
+        candidates.filter(move |budget| budget.key.namespace == namespace && budget.covers(labels))
+    }
+
+    pub fn service(&self, key: &Key) -> Option<&Arc<Service>> {
+        lookup!(self, Service, Kind::Service, key.clone())
+    }
+
+    pub fn services_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Service>> {
+        let candidates = self.services.candidates(&pod.key.namespace, &pod.labels).filter_map(|key| self.service(key));
+        candidates.filter(|service| {
+            service.key.namespace == pod.key.namespace
+                && service.selector.as_ref().is_some_and(|s| s.matches(&pod.labels))
+        })
+    }
+
+    /// Whether the API server refuses some requests while this Service has no backend.
+    pub fn fails_closed(&self, service: &Key) -> bool {
+        self.webhook_backends.count(service) > 0
+    }
+
+    pub fn claim(&self, key: &Key) -> Option<&Arc<Claim>> {
+        lookup!(self, Claim, Kind::PersistentVolumeClaim, key.clone())
+    }
+
+    pub fn claims_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Claim>> {
+        pod.claims.iter().filter_map(|name| self.claim(&Key::new(&pod.key.namespace, name)))
+    }
+
+    pub fn volume(&self, name: &Name) -> Option<&Arc<Volume>> {
+        lookup!(self, Volume, Kind::PersistentVolume, Key::global(name))
+    }
+
+    pub fn volumes_of<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Volume>> {
+        self.claims_of(pod).filter_map(|claim| self.volume(claim.volume.as_ref()?))
+    }
+
+    pub fn attach_limits(&self, node: &Name) -> &[(Name, u32)] {
+        lookup!(self, AttachLimits, Kind::CsiNode, Key::global(node)).map_or(&[], |found| &found.limits)
+    }
+
+    pub fn attachments_on<'a>(&'a self, node: &Name) -> impl Iterator<Item = &'a Arc<Attachment>> + use<'a> {
+        self.attachments
+            .get(node)
+            .filter_map(|name| lookup!(self, Attachment, Kind::VolumeAttachment, Key::global(name)))
+    }
+}
+
+impl Extend<Object> for World {
+    fn extend<I: IntoIterator<Item = Object>>(&mut self, objects: I) {
+        for object in objects {
+            self.apply(Delta::Put(object));
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Secondary indexes. Hash maps are only ever looked into, never walked, so no result depends on hash order.
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, Hash};
+
+use repot_api::{Labels, Selector};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+/// A map from a key to a sorted set.
+#[derive(Clone, Debug)]
+pub struct Index<K, V>(FxHashMap<K, BTreeSet<V>>);
+
+impl<K, V> Default for Index<K, V> {
+    fn default() -> Self {
+        Self(FxHashMap::default())
+    }
+}
+
+impl<K: Hash + Eq + Clone, V: Ord + Clone> Index<K, V> {
+    /// Adds or removes, so that one function can keep an index in step both ways.
+    pub fn set(&mut self, key: &K, value: &V, present: bool) {
+        match self.0.get_mut(key) {
+            Some(values) if present => drop(values.insert(value.clone())),
+            Some(values) => {
+                values.remove(value);
+                if values.is_empty() {
+                    self.0.remove(key);
+                }
+            }
+            None if present => drop(self.0.insert(key.clone(), BTreeSet::from([value.clone()]))),
+            None => {}
+        }
+    }
+
+    pub fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + use<'a, K, V> {
+        self.0.get(key).into_iter().flatten()
+    }
+
+    pub fn count(&self, key: &K) -> usize {
+        self.0.get(key).map_or(0, BTreeSet::len)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// A collision only adds candidates, which callers match in full anyway.
+fn slot(namespace: &str, label: Option<(&str, &str)>) -> u64 {
+    FxBuildHasher.hash_one((namespace, label))
+}
+
+fn slots<'a>(namespace: &'a str, labels: &'a Labels) -> impl Iterator<Item = u64> {
+    let each = labels.iter().map(move |(key, value)| slot(namespace, Some((key, value))));
+    each.chain([slot(namespace, None)])
+}
+
+/// Finds labelled things that a selector may match.
+#[derive(Clone, Debug)]
+pub struct LabelIndex<V>(Index<u64, V>);
+
+impl<V> Default for LabelIndex<V> {
+    fn default() -> Self {
+        Self(Index::default())
+    }
+}
+
+impl<V: Ord + Clone> LabelIndex<V> {
+    pub fn set(&mut self, namespace: &str, labels: &Labels, value: &V, present: bool) {
+        slots(namespace, labels).for_each(|slot| self.0.set(&slot, value, present));
+    }
+
+    pub fn candidates<'a>(&'a self, namespace: &str, selector: &Selector) -> impl Iterator<Item = &'a V> + use<'a, V> {
+        let choices = selector.equalities().map(|(key, value)| slot(namespace, Some((key, value))));
+        self.0.get(&choices.min_by_key(|slot| self.0.count(slot)).unwrap_or_else(|| slot(namespace, None)))
+    }
+}
+
+/// Finds things whose selector may match a set of labels.
+#[derive(Clone, Debug)]
+pub struct SelectorIndex<V>(Index<u64, V>);
+
+impl<V> Default for SelectorIndex<V> {
+    fn default() -> Self {
+        Self(Index::default())
+    }
+}
+
+impl<V: Ord + Clone> SelectorIndex<V> {
+    pub fn set(&mut self, namespace: &str, selector: &Selector, value: &V, present: bool) {
+        let anchor = selector.equalities().next().map(|(key, value)| (key.as_str(), value.as_str()));
+        self.0.set(&slot(namespace, anchor), value, present);
+    }
+
+    pub fn candidates<'a>(&'a self, namespace: &'a str, labels: &'a Labels) -> impl Iterator<Item = &'a V> {
+        let wanted = if self.0.is_empty() { 0 } else { usize::MAX };
+        slots(namespace, labels).take(wanted).flat_map(|slot| self.0.get(&slot))
+    }
+}

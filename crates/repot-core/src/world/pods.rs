@@ -1,0 +1,117 @@
+//! The pods of a cluster, with every index over them.
+
+use std::sync::Arc;
+
+use repot_api::{Labels, Name, ObjectRef, Selector};
+use rustc_hash::FxHashMap;
+
+use super::index::{Index, LabelIndex, SelectorIndex};
+use crate::model::{Key, Pod};
+
+/// Where anti-affinity terms that reach beyond their own namespace are filed.
+const ANY_NAMESPACE: &str = "";
+
+type Slot = u32;
+
+/// Queries return pods in no meaningful order: whoever chooses among them sorts by name first.
+#[derive(Clone, Debug, Default)]
+pub struct Pods {
+    slots: Vec<Option<Arc<Pod>>>,
+    vacant: Vec<Slot>,
+    by_key: FxHashMap<Key, Slot>,
+    by_node: Index<Name, Slot>,
+    by_owner: Index<ObjectRef, Slot>,
+    by_claim: Index<Key, Slot>,
+    by_label: LabelIndex<Slot>,
+    by_aversion: SelectorIndex<Slot>,
+}
+
+impl Pods {
+    pub(crate) fn put(&mut self, key: &Key, new: Option<Arc<Pod>>) -> Option<Arc<Pod>> {
+        let slot = match self.by_key.get(key) {
+            Some(slot) => *slot,
+            None if new.is_none() => return None,
+            None => self.occupy(key),
+        };
+        let old = std::mem::replace(&mut self.slots[slot as usize], new.clone());
+        let filed_alike = |(old, new): (&Arc<Pod>, &Arc<Pod>)| {
+            (&old.node, &old.owner, &old.labels, &old.claims) == (&new.node, &new.owner, &new.labels, &new.claims)
+                && old.spec.anti_affinity == new.spec.anti_affinity
+        };
+        if !old.as_ref().zip(new.as_ref()).is_some_and(filed_alike) {
+            old.iter().for_each(|pod| self.file(slot, pod, false));
+            new.iter().for_each(|pod| self.file(slot, pod, true));
+        }
+        if new.is_none() {
+            self.by_key.remove(key);
+            self.vacant.push(slot);
+        }
+        old
+    }
+
+    fn occupy(&mut self, key: &Key) -> Slot {
+        let slot = self.vacant.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            (self.slots.len() - 1) as Slot
+        });
+        self.by_key.insert(key.clone(), slot);
+        slot
+    }
+
+    fn file(&mut self, slot: Slot, pod: &Pod, present: bool) {
+        let namespace = &pod.key.namespace;
+        pod.node.iter().for_each(|node| self.by_node.set(node, &slot, present));
+        pod.owner.iter().for_each(|owner| self.by_owner.set(owner, &slot, present));
+        pod.claims.iter().for_each(|claim| self.by_claim.set(&Key::new(namespace, claim), &slot, present));
+        self.by_label.set(namespace, &pod.labels, &slot, present);
+        for term in &pod.spec.anti_affinity {
+            let scope = if term.is_local() { namespace.as_str() } else { ANY_NAMESPACE };
+            term.selector.iter().for_each(|selector| self.by_aversion.set(scope, selector, &slot, present));
+        }
+    }
+
+    fn resolve<'a>(&'a self, slots: impl Iterator<Item = &'a Slot>) -> impl Iterator<Item = &'a Arc<Pod>> {
+        slots.filter_map(|slot| self.slots[*slot as usize].as_ref())
+    }
+
+    pub fn get(&self, key: &Key) -> Option<&Arc<Pod>> {
+        self.slots[*self.by_key.get(key)? as usize].as_ref()
+    }
+
+    /// The pod of that name, unless another has taken its place.
+    pub fn exactly(&self, key: &Key, uid: &str) -> Option<&Arc<Pod>> {
+        self.get(key).filter(|pod| pod.uid == uid)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.slots.iter().flatten()
+    }
+
+    pub fn on<'a>(&'a self, node: &Name) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        self.resolve(self.by_node.get(node))
+    }
+
+    pub fn owned_by<'a>(&'a self, owner: &ObjectRef) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        self.resolve(self.by_owner.get(owner))
+    }
+
+    pub fn mounting<'a>(&'a self, claim: &Key) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        self.resolve(self.by_claim.get(claim))
+    }
+
+    pub fn matching<'a, 'b>(
+        &'a self,
+        namespace: &'b str,
+        selector: &'b Selector,
+    ) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a, 'b> {
+        self.resolve(self.by_label.candidates(namespace, selector))
+            .filter(move |pod| pod.key.namespace == namespace && selector.matches(&pod.labels))
+    }
+
+    /// Pods with an anti-affinity term that may match these labels, some of them more than once.
+    pub fn maybe_averse_to<'a>(&'a self, namespace: &'a str, labels: &'a Labels) -> impl Iterator<Item = &'a Arc<Pod>> {
+        self.resolve(
+            self.by_aversion.candidates(namespace, labels).chain(self.by_aversion.candidates(ANY_NAMESPACE, labels)),
+        )
+    }
+}
