@@ -5,6 +5,7 @@
 //! simulator. Nothing here performs I/O, reads a clock or depends on hash order.
 
 pub mod fit;
+pub mod migration;
 pub mod model;
 pub mod prose;
 pub mod protocol;

@@ -81,6 +81,10 @@ pub struct Migration {
 }
 
 impl Migration {
+    pub fn is_under_way(&self) -> bool {
+        self.status.started_at.is_some() && !self.status.phase.has_ended()
+    }
+
     /// One that is not stored anywhere yet.
     pub fn proposed(name: &str, spec: NodeMigrationSpec) -> Self {
         let status = NodeMigrationStatus::default();

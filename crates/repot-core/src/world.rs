@@ -185,13 +185,13 @@ impl World {
     }
 
     /// The inverse of [`Self::controller_of`].
-    pub fn pods_of<'a>(&'a self, controller: &'a ObjectRef) -> impl Iterator<Item = &'a Arc<Pod>> {
+    pub fn pods_of<'a, 'b>(&'a self, controller: &'b ObjectRef) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a, 'b> {
         let bare = (controller.kind == "Pod").then(|| self.pods.get(&Key::of(controller))).flatten();
         let direct =
             (controller.kind != "ReplicaSet" || self.controller_above(controller) == *controller).then_some(controller);
         let sets = self.children.get(controller).filter(|child| child.kind == "ReplicaSet");
-        let owned = direct.into_iter().chain(sets).flat_map(|owner| self.pods.owned_by(owner));
-        owned.chain(bare.filter(|pod| pod.owner.is_none()))
+        let own = direct.into_iter().flat_map(|owner| self.pods.owned_by(owner));
+        own.chain(sets.flat_map(|set| self.pods.owned_by(set))).chain(bare.filter(|pod| pod.owner.is_none()))
     }
 
     /// The workloads whose pods would match, whether or not they have any at present.

@@ -32,6 +32,15 @@ pub struct Shortfall {
     pub nodes: usize,
 }
 
+impl std::fmt::Display for Shortfall {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.zone {
+            Some(zone) => write!(f, "{} in zone {zone}", count(self.nodes, "node")),
+            None => write!(f, "{} in any zone", count(self.nodes, "node")),
+        }
+    }
+}
+
 fn names_a_pool(key: &str) -> bool {
     let key = key.to_lowercase();
     ["pool", "nodegroup", "node-group", "instancegroup", "hostname", "metadata.name"]

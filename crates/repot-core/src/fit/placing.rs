@@ -33,6 +33,11 @@ impl Ledger {
         std::mem::take(&mut self.news)
     }
 
+    /// Whether [`Ledger::settle`] has work to do.
+    pub fn is_stirred(&self) -> bool {
+        self.stirred
+    }
+
     /// Counts the times that anything has changed.
     pub fn round(&self) -> u64 {
         self.round

@@ -38,6 +38,7 @@ views! {
     }
 
     pub(super) struct OwnerReference {
+        api_version: Name,
         kind: Name,
         name: Name,
         controller: bool,
@@ -67,7 +68,14 @@ impl Meta {
 
     pub(super) fn controller(&self) -> Option<ObjectRef> {
         let owner = self.owner_references.iter().find(|owner| owner.controller)?;
-        Some(ObjectRef { kind: owner.kind.clone(), namespace: self.key().namespace, name: owner.name.clone() })
+        // Other projects have a StatefulSet or Deployment too, which must not be taken for the built-in one.
+        let kind = match (owner.kind.as_str(), owner.api_version.split_once('/')) {
+            (kind @ ("StatefulSet" | "Deployment" | "ReplicaSet"), Some((group, _))) if group != "apps" => {
+                format!("{kind}.{group}").into()
+            }
+            _ => owner.kind.clone(),
+        };
+        Some(ObjectRef { kind, namespace: self.key().namespace, name: owner.name.clone() })
     }
 }
 

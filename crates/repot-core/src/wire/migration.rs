@@ -19,9 +19,12 @@ views! {
 
 impl View for MigrationView {
     fn into_object(self, _: Kind) -> Object {
+        let abort = self.spec["abort"] == true;
         let spec = serde_path_to_error::deserialize::<_, NodeMigrationSpec>(self.spec)
             .map_err(|error| format!("spec.{}: {}", error.path(), error.inner()))
-            .and_then(|spec| spec.validate().map(|()| spec).map_err(|invalid| invalid.to_string()));
+            .and_then(|spec| spec.validate().map(|()| spec).map_err(|invalid| invalid.to_string()))
+            // An abort needs nothing else from the spec, and must work when the rest is broken.
+            .or_else(|error| if abort { Ok(NodeMigrationSpec { abort, ..Default::default() }) } else { Err(error) });
         Object::Migration(Arc::new(Migration {
             name: self.metadata.name,
             uid: self.metadata.uid,

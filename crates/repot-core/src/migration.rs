@@ -1,0 +1,36 @@
+//! Node migration: the planner, and the advice that goes with a plan.
+//!
+//! A pass over one [`run`] classifies the [`pools`], [`visit`]s each [`group`] that a change has touched, and lets
+//! the groups whose turn it is on the [`board`] start moves. A move is a [`flight`] from the moment that its intent
+//! is in the [`log`].
+
+mod admission;
+mod advice;
+mod application;
+mod board;
+mod checks;
+mod chores;
+mod controls;
+mod flight;
+mod following;
+mod group;
+mod limits;
+mod log;
+mod obstacles;
+mod outbox;
+mod placeholder;
+mod planner;
+mod pools;
+mod run;
+mod starting;
+mod status;
+mod visit;
+mod warmth;
+mod write;
+
+pub use admission::admission_blockers;
+pub use advice::{Advice, advise};
+pub use application::CNPG_ROLE;
+pub use checks::first_checks;
+pub use obstacles::Obstacle;
+pub use planner::Planner;

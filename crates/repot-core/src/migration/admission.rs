@@ -1,0 +1,82 @@
+//! What keeps a run as a whole from starting.
+
+use std::collections::BTreeSet;
+
+use repot_api::migration::NodeMigrationSpec;
+use repot_api::{Finding, Name, ObjectRef, Reason, Selector, did_you_mean};
+
+use super::pools::{Role, role_of};
+use crate::model::{Migration, Node};
+use crate::prose::count;
+use crate::world::World;
+
+/// The blockers that no workload is the cause of.
+pub fn admission_blockers(world: &World, name: &Name, spec: &NodeMigrationSpec) -> Vec<Finding> {
+    let mut blockers = Vec::new();
+    for pair in &spec.pools {
+        let may_be_empty = [(&pair.from.selector, false), (&pair.to.selector, spec.placeholders.is_some())];
+        let unmatched =
+            may_be_empty.into_iter().filter(|(s, allowed)| !allowed && !world.nodes().any(|n| s.matches(&n.labels)));
+        blockers.extend(unmatched.map(|(selector, _)| no_matching_nodes(world, selector)));
+    }
+    let others: Vec<&Migration> =
+        world.migrations().map(|run| &**run).filter(|run| run.name != *name && run.is_under_way()).collect();
+    let disputes = world.nodes().filter_map(|node| match role_of(spec, false, node) {
+        Ok(None) => None,
+        Ok(Some(role)) => {
+            let selects =
+                |run: &&&Migration| run.spec.as_ref().is_ok_and(|spec| role_of(spec, false, node) != Ok(None));
+            others.iter().find(selects).map(|run| held(node, &run.name)).or_else(|| dispute(world, name, node, role))
+        }
+        Err(overlap) => Some(*overlap),
+    });
+    blockers.extend(one_of_each(disputes));
+    blockers
+}
+
+fn no_matching_nodes(world: &World, selector: &Selector) -> Finding {
+    let labels = world.nodes().flat_map(|node| node.labels.iter());
+    let known: BTreeSet<String> = labels.map(|(key, value)| format!("{key}={value}")).collect();
+    let hint = did_you_mean(&selector.to_string(), known.iter().map(String::as_str));
+    let object = ObjectRef::global("Pool", &selector.to_string());
+    let message = format!("no node matches {selector}{hint}");
+    Finding::new(Reason::NoMatchingNodes, object, message, "compare it with `kubectl get nodes --show-labels`")
+}
+
+/// Why a run must not use a node that its pools select.
+pub(super) fn dispute(world: &World, run: &Name, node: &Node, role: Role) -> Option<Finding> {
+    let marked_by = node.controls.marks.as_ref().map(|marks| &marks.run).filter(|other| *other != run);
+    if let Some(other) = marked_by.filter(|other| world.migration(other).is_some_and(|other| other.is_under_way())) {
+        return Some(held(node, other));
+    }
+    let (kubelet, server) = (node.kubelet?, world.server_version?);
+    (matches!(role, Role::New(_)) && !kubelet.may_join(server)).then(|| {
+        let message = format!(
+            "its kubelet is at {kubelet}, which the skew policy does not allow with the API server at {server}"
+        );
+        let fix =
+            if kubelet > server { "upgrade the control plane first" } else { "give the new pool a newer version" };
+        Finding::new(Reason::VersionSkew, node.object(), message, fix)
+    })
+}
+
+fn held(node: &Node, run: &Name) -> Finding {
+    let fix = format!("let that run finish, or end it with `repot abort {run}`");
+    Finding::new(Reason::PoolHeld, node.object(), format!("the run {run} holds it"), fix)
+}
+
+/// A fault of a pool is the same on each of its nodes, and is told once.
+pub(super) fn one_of_each(findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
+    let mut kinds: Vec<(Finding, usize)> = Vec::new();
+    for finding in findings {
+        match kinds.iter_mut().find(|(first, _)| (first.reason, &first.message) == (finding.reason, &finding.message)) {
+            Some((_, more)) => *more += 1,
+            None => kinds.push((finding, 0)),
+        }
+    }
+    let told = |(first, more): (Finding, usize)| match more {
+        0 => first,
+        _ => Finding { message: format!("{} (also {})", first.message, count(more, "other node")), ..first },
+    };
+    kinds.into_iter().map(told).collect()
+}

@@ -1,0 +1,131 @@
+//! The budgets of a group, and whether they let a member stop now.
+
+use std::sync::Arc;
+
+use super::checks::Health;
+use super::flight::Flights;
+use super::group::{Group, Member};
+use crate::model::{Budget, Pod, PodPhase};
+use crate::world::World;
+
+pub(super) struct Limit<'a> {
+    /// `None` for the group's own limit: its rule's, its rollout's, or one at a time.
+    pub budget: Option<&'a Arc<Budget>>,
+    pub size: u32,
+    /// How many must stay available.
+    pub floor: u32,
+    /// Without those that are leaving.
+    pub available: u32,
+    /// As the disruption controller counts them, which is by readiness alone.
+    ready: u32,
+    /// Available pods that the budget covers outside the group.
+    pub outsiders: Vec<&'a Arc<Pod>>,
+}
+
+impl Limit<'_> {
+    pub fn covers(&self, pod: &Pod) -> bool {
+        self.budget.is_none_or(|budget| budget.covers(&pod.labels))
+    }
+
+    pub fn failure(&self) -> Option<&str> {
+        self.budget?.status.as_ref()?.failure.as_deref()
+    }
+
+    /// Even with every member well.
+    pub fn spares_none(&self) -> bool {
+        self.floor >= self.size || self.failure().is_some()
+    }
+
+    /// The API server's rule for a pod that is not Ready.
+    fn frees_unready(&self, budget: &Budget, pod: &Pod) -> bool {
+        budget.frees_unready || pod.phase == PodPhase::Pending || (self.ready >= self.floor && self.ready > 0)
+    }
+}
+
+pub(super) struct Limits<'a>(pub Vec<Limit<'a>>);
+
+impl<'a> Limits<'a> {
+    pub fn of(world: &'a World, group: &Group<'a>, flights: &Flights) -> Self {
+        let mut limits: Vec<Limit> =
+            group.budgets.iter().map(|budget| budget_limit(world, group, budget, flights)).collect();
+        let size = group.size();
+        let one_budget_covers_all =
+            matches!(limits.as_slice(), [only] if group.members.iter().all(|m| only.covers(m.pod)));
+        let rollout = || match group.controllers.as_slice() {
+            [only] if only.is_deployment() => only.workload.map(|deployment| deployment.rollout_allowance().0),
+            _ => None,
+        };
+        let allowance = match group.application.rule().and_then(|rule| rule.max_unavailable) {
+            Some(allowance) => Some(allowance),
+            None if one_budget_covers_all && size > 1 => None,
+            None => Some(rollout().unwrap_or(1)),
+        };
+        if let Some(allowance) = allowance {
+            // No allowance lets a lone replica go down without its owner's word.
+            let floor = if size == 1 { 1 } else { size.saturating_sub(allowance) };
+            let available = group.members.iter().filter(|member| member.is_available()).count() as u32;
+            limits.push(Limit { budget: None, size, floor, available, ready: available, outsiders: Vec::new() });
+        }
+        Self(limits)
+    }
+
+    pub fn over<'b>(&'b self, pod: &'b Pod) -> impl Iterator<Item = &'b Limit<'a>> {
+        self.0.iter().filter(move |limit| limit.covers(pod))
+    }
+
+    /// How many more members could be lost after this one stops, or the limit that forbids it. `relief` lowers the
+    /// group's own floor where downtime is allowed, and `alone` says that no other member is on the move.
+    pub fn permit<'b>(&'b self, member: &'b Member, relief: u32, alone: bool) -> Result<usize, &'b Limit<'a>> {
+        let mut may_lose = usize::MAX;
+        for limit in self.over(member.pod) {
+            let floor = if limit.budget.is_some() { limit.floor } else { limit.floor.saturating_sub(relief) };
+            let others = limit.available.saturating_sub(member.is_available().into());
+            // Stopping a pod that is not even Ready costs no availability. A failed check is not proof enough of that.
+            match (limit.budget, member.health == Health::NotReady) {
+                (Some(budget), true) if limit.frees_unready(budget, member.pod) => {}
+                (Some(_), true) => return Err(limit),
+                _ if others >= floor => may_lose = may_lose.min((others - floor) as usize),
+                (None, true) if alone => {}
+                _ => return Err(limit),
+            }
+        }
+        Ok(may_lose)
+    }
+
+    /// Counts the member as down from now on.
+    pub fn charge(&mut self, member: &mut Member) {
+        for limit in self.0.iter_mut().filter(|limit| limit.covers(member.pod)) {
+            limit.available -= u32::from(member.is_available());
+            limit.ready = limit.ready.saturating_sub((member.pod.is_ready() && !member.leaving).into());
+        }
+        member.leaving = true;
+    }
+
+    /// How many members can be down at once.
+    pub fn width(&self) -> u32 {
+        self.0.iter().map(|limit| limit.size.saturating_sub(limit.floor)).min().unwrap_or(1)
+    }
+}
+
+fn budget_limit<'a>(world: &'a World, group: &Group<'a>, budget: &'a Arc<Budget>, flights: &Flights) -> Limit<'a> {
+    let covered = || group.members.iter().filter(|member| budget.covers(&member.pod.labels));
+    let matched = || {
+        budget.selector.iter().flat_map(|s| world.pods().matching(&budget.key.namespace, s)).filter(|pod| pod.is_live())
+    };
+    let inside = covered().count();
+    let is_member = |pod: &Pod| group.controllers.binary_search_by(|c| c.object.cmp(&world.controller_of(pod))).is_ok();
+    let mut outsiders: Vec<&Arc<Pod>> =
+        if matched().count() > inside { matched().filter(|pod| !is_member(pod)).collect() } else { Vec::new() };
+    let own = if inside == group.members.len() { group.size() } else { inside as u32 };
+    // The disruption controller's count takes in replicas that are missing, where repot cannot see them.
+    let exact =
+        inside == group.members.len() && outsiders.is_empty() && group.controllers.iter().all(|c| c.workload.is_some());
+    let reported = budget.status.as_ref().filter(|_| !exact).map_or(0, |status| status.expected);
+    let size = reported.max(own.saturating_add(outsiders.iter().filter(|pod| pod.spare.is_none()).count() as u32));
+    outsiders.retain(|pod| pod.is_ready() && !flights.is_leaving(&pod.uid));
+    outsiders.sort_by_key(|pod| &pod.key);
+    let count = |test: fn(&&Member) -> bool| (covered().filter(test).count() + outsiders.len()) as u32;
+    let (available, ready) =
+        (count(|member| member.is_available()), count(|member| member.pod.is_ready() && !member.leaving));
+    Limit { budget: Some(budget), size, floor: budget.floor(size), available, ready, outsiders }
+}

@@ -1,0 +1,276 @@
+//! What stands in one pod's way whatever the timing, and by which method it would otherwise move.
+
+use repot_api::journal::Method;
+use repot_api::migration::{Exception, Remedy};
+use repot_api::{Finding, Labels, ObjectRef, Reason, Selector};
+
+use super::checks::Health;
+use super::group::Member;
+use super::limits::Limit;
+use super::visit::Visit;
+use crate::fit::Fit;
+use crate::model::{Node, Pod, Rollout, TEMPLATE_HASH, Taint};
+use crate::prose::{count, excerpt, list};
+use crate::protocol::Verdict;
+
+/// A finding, with the exception that would answer it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Obstacle {
+    pub finding: Finding,
+    pub exception: Option<Exception>,
+}
+
+impl From<Finding> for Obstacle {
+    fn from(finding: Finding) -> Self {
+        Self { finding, exception: None }
+    }
+}
+
+impl Obstacle {
+    pub(super) fn answered_by(finding: Finding, action: Remedy, pod: &Pod) -> Self {
+        let (namespace, selector) = (Some(pod.key.namespace.to_string()), lasting_selector(&pod.labels));
+        Self { exception: Some(Exception { reason: finding.reason, namespace, selector, action }), finding }
+    }
+}
+
+/// The labels that name an application, and that its replacement pods will carry too.
+fn lasting_selector(labels: &Labels) -> Option<Selector> {
+    const NAMING: [&str; 6] = [
+        "app",
+        "k8s-app",
+        "component",
+        "app.kubernetes.io/name",
+        "app.kubernetes.io/instance",
+        "app.kubernetes.io/component",
+    ];
+    const PASSING: [&str; 7] = ["hash", "pod-name", "pod-index", "version", "chart", "uid", "role"];
+    let keep = |test: &dyn Fn(&str) -> bool| {
+        let kept: Labels = labels.iter().filter(|(key, _)| test(key)).map(|(k, v)| (k.clone(), v.clone())).collect();
+        (!kept.is_empty()).then(|| Selector::of(&kept))
+    };
+    keep(&|key| NAMING.contains(&key))
+        .or_else(|| keep(&|key| !PASSING.iter().any(|word| key.to_lowercase().contains(word))))
+}
+
+pub(super) struct Way {
+    pub method: Method,
+    /// How far allowed downtime lowers the group's own floor.
+    pub relief: u32,
+    pub obstacles: Vec<Obstacle>,
+    /// Whether anything will replace the pod, and so needs a place.
+    pub replaced: bool,
+}
+
+impl Way {
+    fn barred(&mut self, pod: &Pod, remedy: Remedy, reason: Reason, object: ObjectRef, message: String, fix: &str) {
+        self.obstacles.push(Obstacle::answered_by(Finding::new(reason, object, message, fix), remedy, pod));
+    }
+}
+
+impl Visit<'_, '_> {
+    pub(super) fn way(&self, member: &Member) -> Way {
+        let pod = member.pod;
+        let mut way = Way { method: Method::Evict, relief: 0, obstacles: Vec::new(), replaced: false };
+        if pod.owner.is_none() {
+            let message = "it has no controller, so nothing would replace it".into();
+            way.barred(
+                pod,
+                Remedy::Leave,
+                Reason::NoController,
+                pod.object(),
+                message,
+                "delete it, or leave it with an exception",
+            );
+        } else if let Some(job) = pod.owner.as_ref().filter(|owner| owner.kind == "Job") {
+            let message = format!("{job} is still running on {}", pod.node.as_deref().unwrap_or_default());
+            way.barred(
+                pod,
+                Remedy::Leave,
+                Reason::JobRunning,
+                pod.object(),
+                message,
+                "let it finish, or leave it with an exception",
+            );
+        } else {
+            way.replaced = true;
+            self.check_ties(member, &mut way);
+            self.check_budgets(member, &mut way);
+        }
+        way
+    }
+
+    pub(super) fn excepts(&self, pod: &Pod, reason: Reason, action: Remedy) -> bool {
+        self.pass.spec.excepts(reason, action, &pod.key.namespace, &pod.labels)
+    }
+
+    fn allows_downtime(&self, pod: &Pod, reason: Reason) -> bool {
+        self.group.application.rule().is_some_and(|rule| rule.allow_downtime)
+            || self.excepts(pod, reason, Remedy::AllowDowntime)
+    }
+
+    fn check_ties(&self, member: &Member, way: &mut Way) {
+        let (pod, controller) = (member.pod, &self.group.controllers[member.controller]);
+        let mut bar =
+            |reason, message, fix| way.barred(pod, Remedy::Leave, reason, controller.object.clone(), message, fix);
+        if let Some(node) = controller.workload.and_then(|workload| workload.template.as_ref()?.node_name.as_ref()) {
+            bar(
+                Reason::PinnedToOldPool,
+                format!("its template sets nodeName: {node}"),
+                "remove nodeName from the template",
+            );
+        }
+        if let Some(fence) = self.tolerated_fence(pod) {
+            let message =
+                format!("its pods tolerate the fence ({fence}), so a replacement could land on an old node again");
+            bar(Reason::ToleratesFence, message, "narrow its tolerations, or leave it with an exception");
+        }
+        if let (Some(first), Some(second)) = (self.group.application.rule(), controller.second_rule) {
+            let message = format!("the rules {} and {} both match its pods", first.name, second.name);
+            let fix = "give each controller one rule; to move one member last, use `leader`";
+            way.obstacles.push(Finding::new(Reason::OverlappingRules, controller.object.clone(), message, fix).into());
+        }
+        if let Some(why) = self.unreachable_check() {
+            let message = format!("its health check reaches no member: {why}");
+            let fix = "correct the check, or let the API server reach the pods";
+            way.obstacles
+                .push(Finding::new(Reason::HealthCheckUnreachable, self.group.key.clone(), message, fix).into());
+        }
+    }
+
+    fn tolerated_fence(&self, pod: &Pod) -> Option<&'static Taint> {
+        static FENCES: [Taint; 2] = [Taint::CORDON, Taint::FENCE];
+        let (world, rules) = (self.pass.world, &pod.spec.rules);
+        let fence = FENCES.iter().find(|fence| rules.tolerates(fence))?;
+        let admits = |node: &Node| {
+            let fenced_so =
+                (fence.key == Taint::FENCE.key) == node.controls.has_fence_taint() || rules.tolerates(&Taint::FENCE);
+            let fenced_so = fenced_so && (rules.tolerates(&Taint::CORDON) || !node.controls.unschedulable);
+            fenced_so
+                && Fit::suits(world, pod, node)
+                && node.controls.taints.iter().all(|t| t.is_transient() || rules.tolerates(t))
+        };
+        self.state.pools.old.iter().filter_map(|name| world.node(name)).any(|node| admits(node)).then_some(fence)
+    }
+
+    fn unreachable_check(&self) -> Option<&str> {
+        let mut ready =
+            self.group.members.iter().filter(|member| member.pod.is_ready()).map(|member| match &member.health {
+                Health::Failing(Verdict::Unreachable(why)) => Some(why.as_str()),
+                _ => None,
+            });
+        ready.next()?.filter(|_| ready.all(|why| why.is_some()))
+    }
+
+    fn check_budgets(&self, member: &Member, way: &mut Way) {
+        let (pod, controller) = (member.pod, &self.group.controllers[member.controller]);
+        let budgets = || self.limits.over(pod).filter_map(|limit| limit.budget);
+        if budgets().nth(1).is_some() {
+            let names = list(budgets().map(|budget| &budget.key.name));
+            let message = format!(
+                "the PodDisruptionBudgets {names} all select its pods, and the API server evicts no pod that has two"
+            );
+            let fix = "narrow their selectors, so that one budget covers each pod";
+            way.barred(pod, Remedy::Leave, Reason::OverlappingBudgets, controller.object.clone(), message, fix);
+            return;
+        }
+        self.check_shared_volume(member, way);
+        let tight: Vec<&Limit> =
+            self.limits.over(pod).filter(|limit| limit.spares_none() && !self.hands_over(member)).collect();
+        if tight.is_empty() && !(controller.size == 1 && controller.is_deployment()) {
+            return;
+        }
+        let by_budget = tight.iter().find(|limit| limit.budget.is_some());
+        let beyond_a_spare = by_budget.is_some_and(|limit| limit.floor > limit.size || limit.failure().is_some());
+        let no_spare = self.why_no_spare(member);
+        if no_spare.is_none() && !beyond_a_spare {
+            if by_budget.is_none() && self.excepts(pod, Reason::NowhereToLand, Remedy::AllowDowntime) {
+                way.relief = 1;
+            } else {
+                way.method = Method::Spare;
+            }
+            return;
+        }
+        let no_spare = no_spare.map_or_else(String::new, |why| format!(", and {why}"));
+        if let Some((limit, budget)) = by_budget.and_then(|limit| Some((limit, limit.budget?))) {
+            let needs = match limit.failure() {
+                Some(why) => format!("the disruption controller cannot work it out ({})", excerpt(why, 200)),
+                None => format!("it needs {} of {}{no_spare}", limit.floor, count(limit.size as usize, "pod")),
+            };
+            let message = format!("it can never let a pod of {} go: {needs}", controller.object);
+            way.barred(
+                pod,
+                Remedy::Leave,
+                Reason::BudgetNeverAllows,
+                budget.object(),
+                message,
+                "add a replica, or relax the budget",
+            );
+        }
+        let Some(own) = tight.iter().find(|limit| limit.budget.is_none()) else { return };
+        let (reason, message, fix) = match own.size {
+            1 => (
+                Reason::LoneStatefulReplica,
+                format!("{} is its only replica{no_spare}", pod.key.name),
+                "add a replica, or allow downtime",
+            ),
+            _ => (
+                Reason::BudgetNeverAllows,
+                format!("its own budget lets no pod go{no_spare}"),
+                "give it a rule with maxUnavailable: 1",
+            ),
+        };
+        if self.allows_downtime(pod, reason) {
+            way.relief = way.relief.max(1);
+        } else {
+            way.barred(pod, Remedy::AllowDowntime, reason, controller.object.clone(), message, fix);
+        }
+    }
+
+    /// Pods that share a ReadWriteOnce volume must all stop before any can start elsewhere.
+    fn check_shared_volume(&self, member: &Member, way: &mut Way) {
+        let (world, pod) = (self.pass.world, member.pod);
+        let shared = |claim: &&std::sync::Arc<crate::model::Claim>| {
+            claim.exclusive && world.pods().mounting(&claim.key).any(|other| other.uid != pod.uid && other.is_live())
+        };
+        let Some(claim) = world.claims_of(pod).find(shared) else { return };
+        if self.allows_downtime(pod, Reason::LoneStatefulReplica) {
+            way.relief = u32::MAX;
+            return;
+        }
+        let object = self.group.controllers[member.controller].object.clone();
+        let message = format!(
+            "several pods share its ReadWriteOnce volume {}, so all must stop before one can start",
+            claim.key.name
+        );
+        way.barred(pod, Remedy::AllowDowntime, Reason::LoneStatefulReplica, object, message, "allow downtime");
+    }
+
+    /// Whether the member leads, and its operator will move the lead away once its node is cordoned.
+    pub(super) fn hands_over(&self, member: &Member) -> bool {
+        let application = self.group.application;
+        application.leads(member.pod) && application.fails_over_on_cordon(member.pod) && self.group.size() > 1
+    }
+
+    fn why_no_spare(&self, member: &Member) -> Option<String> {
+        let (world, pod, controller) = (self.pass.world, member.pod, &self.group.controllers[member.controller]);
+        let Some(deployment) = controller.workload.filter(|_| controller.is_deployment()) else {
+            return Some(format!("a {} cannot start a replacement first", controller.object.kind));
+        };
+        let selects_hash = |selector: &Option<Selector>| selector.as_ref().is_some_and(|s| s.mentions(TEMPLATE_HASH));
+        let lets_go = pod.owner.as_ref().and_then(|set| world.workload(set)).is_some_and(|set| set.selects_hash);
+        if deployment.rollout == Rollout::Recreate {
+            Some("its strategy is Recreate".into())
+        } else if let Some(claim) = world.claims_of(pod).find(|claim| claim.exclusive) {
+            Some(format!("its volume {} is ReadWriteOnce", claim.key.name))
+        } else if let Some(service) =
+            world.services_of(pod).filter(|s| selects_hash(&s.selector)).min_by_key(|s| &s.key)
+        {
+            Some(format!(
+                "the Service {} selects on {TEMPLATE_HASH}, which a spare replica needs dropped",
+                service.key.name
+            ))
+        } else {
+            (!lets_go).then(|| format!("its ReplicaSet does not select on {TEMPLATE_HASH}"))
+        }
+    }
+}

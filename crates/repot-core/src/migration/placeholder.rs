@@ -1,0 +1,40 @@
+//! Placeholder pods, which ask an autoscaler for the room that the real pods will need.
+
+use repot_api::migration::Placeholders;
+use repot_api::{Name, Selector};
+
+use crate::model::{HOSTNAME, Key, NodeSelector, NodeTerm, Pod, Taint, Toleration};
+use crate::protocol::Placeholder;
+use crate::world::World;
+
+/// FNV-1a. Names made from it are stored, so it must not change between releases as a library's hash may.
+fn digest(text: &str) -> u64 {
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
+}
+
+pub(super) fn placeholder_key(pod: &Pod) -> Key {
+    Key::new(&pod.key.namespace, &Name::from(format!("repot-placeholder-{:016x}", digest(&pod.uid))))
+}
+
+pub(super) fn placeholder_for(world: &World, pod: &Pod, pool: &Selector, settings: &Placeholders) -> Placeholder {
+    let mut rules = (*pod.spec.rules).clone();
+    let mut terms = vec![NodeTerm { match_expressions: pool.0.clone(), match_fields: Vec::new() }];
+    for selector in rules.affinity.iter().chain(world.volumes_of(pod).flat_map(|volume| &volume.topology)) {
+        terms = terms.iter().flat_map(|term| selector.terms.iter().map(move |other| both(term, other))).collect();
+    }
+    rules.affinity = Some(NodeSelector { terms });
+    // A new node is cordoned until its DaemonSet pods are ready, and the autoscaler must not add another meanwhile.
+    rules.tolerations.push(Toleration { key: Taint::CORDON.key, operator: "Exists".into(), ..Toleration::default() });
+    let shuns_its_kind = pod.spec.anti_affinity.iter().any(|term| {
+        term.topology_key == HOSTNAME && term.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+    });
+    let apart = shuns_its_kind.then(|| format!("{:016x}", digest(&world.controller_of(pod).to_string())).into());
+    Placeholder { key: placeholder_key(pod), like: pod.spec.clone(), rules, apart, settings: settings.clone() }
+}
+
+fn both(one: &NodeTerm, other: &NodeTerm) -> NodeTerm {
+    NodeTerm {
+        match_expressions: [&one.match_expressions[..], &other.match_expressions].concat(),
+        match_fields: [&one.match_fields[..], &other.match_fields].concat(),
+    }
+}

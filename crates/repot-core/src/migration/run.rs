@@ -1,0 +1,337 @@
+//! One run from admission to its end. [`State::advance`] is the outline.
+
+use std::collections::BTreeSet;
+
+use repot_api::journal::{Event, Method, Move, Outcome as Ending};
+use repot_api::migration::NodeMigrationSpec;
+use repot_api::{Finding, Name, ObjectRef, Reason, Span, Time};
+
+use super::board::Board;
+use super::checks::Checks;
+use super::chores::Chores;
+use super::flight::{Flight, Flights};
+use super::log::Log;
+use super::outbox::Pass;
+use super::placeholder::{placeholder_for, placeholder_key};
+use super::pools::{Goal, Pools, Role};
+use super::visit::Visit;
+use super::write::{DOUBT, Write};
+use crate::fit::Ledger;
+use crate::model::Key;
+use crate::protocol::Probe;
+use crate::world::World;
+
+/// With this many replacements failing, the new pool is suspect and nothing new starts.
+pub(super) const FAILURES_TO_HALT: usize = 3;
+
+#[derive(Debug)]
+pub(super) struct State {
+    pub log: Log,
+    pub pools: Pools,
+    pub board: Board,
+    pub flights: Flights,
+    pub checks: Checks,
+    pub chores: Chores,
+    /// What the last rehearsal found, while the run has not started.
+    pub blockers: Option<Vec<Finding>>,
+    pub rehearsal: Write,
+    pub last_look: Write,
+    /// An uncached read has shown the old nodes empty.
+    pub seen_empty: bool,
+    /// A rehearsal goes on although the new pool lacks room, to find the rest of the blockers.
+    pub pressing_on: bool,
+    /// The direction in which the cluster was last walked, if it has been.
+    surveyed: Option<bool>,
+    was_expecting_room: bool,
+    was_fenced: bool,
+    ledger_round: u64,
+}
+
+impl State {
+    pub fn new(log: Log, open: Vec<(Time, Move)>, now: Time) -> Self {
+        let mut flights = Flights::default();
+        for (began, intent) in open {
+            let mut flight = Flight { recorded: true, ..Flight::new(intent, began) };
+            // Whoever wrote the intent may have a request on its way still.
+            (flight.eviction.doubt_until, flight.release.doubt_until) = (now + DOUBT, now + DOUBT);
+            flights.add(flight);
+        }
+        let (pools, board, checks, chores, rehearsal, last_look) = Default::default();
+        Self {
+            log,
+            pools,
+            board,
+            flights,
+            checks,
+            chores,
+            rehearsal,
+            last_look,
+            blockers: None,
+            seen_empty: false,
+            pressing_on: false,
+            surveyed: None,
+            was_expecting_room: false,
+            was_fenced: false,
+            ledger_round: 0,
+        }
+    }
+
+    pub fn is_active(&self) -> bool {
+        let record = &self.log.record;
+        record.ended.is_none() && (record.started.is_some() || record.aborting)
+    }
+
+    /// The first half of a pass. Returns the nodes whose standing in the ledger may have changed.
+    pub fn classify(&mut self, pass: &mut Pass) -> Vec<Name> {
+        let backward = self.log.record.backward;
+        if !self.is_active() {
+            return self.retire(pass.ledger);
+        }
+        if self.surveyed != Some(backward) {
+            self.survey(pass, backward);
+        }
+        let classified = self.pools.classify(pass, backward);
+        for (node, _) in classified.iter().filter(|(_, turned)| *turned) {
+            self.touch_pods_on(pass.world, node);
+        }
+        classified.into_iter().map(|(node, _)| node).collect()
+    }
+
+    /// The one walk over the whole cluster, when a run is loaded or turns round.
+    fn survey(&mut self, pass: &mut Pass, backward: bool) {
+        self.retire(pass.ledger);
+        self.surveyed = Some(backward);
+        pass.world.nodes().for_each(|node| self.pools.touch(&node.name));
+        pass.world.pods().all().for_each(|pod| self.chores.notice(&pass.out.run, &pod.key, Some(pod)));
+        for uid in self.flights.uids() {
+            self.flights.get(&uid).into_iter().for_each(|flight| self.board.touch(flight.intent.owner.clone()));
+        }
+        for pair in &pass.spec.pools {
+            pass.ledger.name_old_pool(if backward { &pair.to.selector } else { &pair.from.selector });
+        }
+    }
+
+    /// Lets go of every hold and role. Returns the nodes that had one.
+    pub fn retire(&mut self, ledger: &mut Ledger) -> Vec<Name> {
+        if self.surveyed.take().is_none() {
+            return Vec::new();
+        }
+        let (board, pools) = (std::mem::take(&mut self.board), std::mem::take(&mut self.pools));
+        let holds = board.summaries().into_iter().flat_map(|(_, summary)| summary.holds.clone());
+        holds.chain(self.flights.uids()).for_each(|uid| ledger.release(&uid));
+        (self.seen_empty, self.pressing_on) = (false, false);
+        pools.old.into_iter().chain(pools.new).collect()
+    }
+
+    pub fn touch_pods_on(&mut self, world: &World, node: &Name) {
+        world
+            .pods()
+            .on(node)
+            .filter(|pod| !pod.belongs_to_node())
+            .for_each(|pod| self.board.touch(world.controller_of(pod)));
+    }
+
+    pub fn advance(&mut self, pass: &mut Pass, may_start: bool) {
+        let (spec, record) = (pass.spec, &self.log.record);
+        let turns_back = spec.rollback && !record.backward;
+        match record.ended {
+            Some((Ending::Done, _)) if turns_back => self.log.turn(Event::RollbackBegan, pass.now),
+            Some(_) => {}
+            None if record.aborting => self.abort(pass),
+            // Before the fence nothing has moved, so there is nothing to move back.
+            None if spec.abort || (turns_back && !record.fencing) => self.log.turn(Event::AbortBegan, pass.now),
+            None if record.started.is_none() => self.seek_admission(pass),
+            None if turns_back => self.turn_back(pass),
+            None => self.migrate(pass, may_start),
+        }
+    }
+
+    fn seek_admission(&mut self, pass: &mut Pass) {
+        if self.blockers.as_ref().is_some_and(Vec::is_empty) {
+            self.log.turn(Event::Started, pass.now);
+        } else if !pass.spec.paused && self.rehearsal.begin(None, pass.now) {
+            pass.out.probe(Probe::Rehearsal);
+        }
+        pass.out.wake(self.rehearsal.next_try());
+    }
+
+    fn migrate(&mut self, pass: &mut Pass, may_start: bool) {
+        self.review_groups(pass);
+        self.pools.inspect(pass.world, &self.board.left);
+        let (fence, busy) = (self.log.record.fencing, self.has_work());
+        if !fence {
+            return self.prepare(pass);
+        }
+        self.pools.enforce(pass, Goal { hold: busy, fence });
+        let fenced = self.is_fenced();
+        if std::mem::replace(&mut self.was_fenced, fenced) != fenced {
+            self.board.touch_parked();
+        }
+        let tidy = self.chores.restore_released(pass, &self.flights) & self.chores.remove_placeholders(pass);
+        if busy {
+            self.seen_empty = false;
+            if may_start && fenced && !pass.spec.paused && !self.log.is_turning() {
+                self.take_turns(pass);
+            }
+        } else if tidy && fenced && self.pools.out_of_step.is_empty() {
+            self.finish(pass);
+        }
+    }
+
+    fn review_groups(&mut self, pass: &mut Pass) {
+        self.board.touch_due(pass.now);
+        let expecting = self.is_expecting_room(pass.spec);
+        if std::mem::replace(&mut self.was_expecting_room, expecting) != expecting && !pass.spec.exceptions.is_empty() {
+            self.board.touch_all();
+        }
+        while let Some(seed) = self.board.next_dirty() {
+            self.visit(pass, &seed, false);
+        }
+    }
+
+    /// After the ledger has settled, the groups that wait for a landing look again.
+    pub fn heed_ledger(&mut self, round: u64) {
+        if std::mem::replace(&mut self.ledger_round, round) != round {
+            self.board.touch_parked();
+        }
+    }
+
+    fn visit(&mut self, pass: &mut Pass, seed: &ObjectRef, may_start: bool) {
+        let (key, summary) = Visit::make(pass, self, seed, may_start);
+        let held: BTreeSet<Name> = summary.holds.iter().cloned().collect();
+        let mut left = summary.left.clone();
+        for replaced in self.board.post(seed, key, summary) {
+            let unwanted = replaced.holds.iter().filter(|uid| !held.contains(*uid) && self.flights.get(uid).is_none());
+            unwanted.for_each(|uid| pass.ledger.release(uid));
+            left.extend(replaced.left);
+        }
+        left.iter().filter_map(|(pod, _)| pod.node.as_ref()).for_each(|node| self.pools.touch_contents(node));
+    }
+
+    fn has_work(&self) -> bool {
+        self.board.moves + self.board.lingering > 0 || !self.pools.occupied.is_empty()
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.log.record.fencing && self.pools.unfenced.is_empty() && self.pools.disputed.is_empty()
+    }
+
+    pub fn is_expecting_room(&self, spec: &NodeMigrationSpec) -> bool {
+        let growing = !self.log.record.fencing && spec.placeholders.is_some();
+        !self.pressing_on && (growing || self.pools.warming.values().any(|why| why.reason == Reason::NodeWarming))
+    }
+
+    pub fn has_free_slot(&self, spec: &NodeMigrationSpec) -> bool {
+        let total = self.board.moves + self.log.record.done.values().sum::<u32>();
+        self.flights.slots_taken() < spec.max_parallel(total as usize) && self.flights.failed.len() < FAILURES_TO_HALT
+    }
+
+    /// The old pool stays open until the new one has room, or pods that restart would have nowhere to go.
+    fn prepare(&mut self, pass: &mut Pass) {
+        if pass.ledger.is_stirred() || self.board.is_dirty() || self.log.is_turning() {
+            return;
+        }
+        let lacks_room =
+            self.board.homeless > 0 || (self.board.moves > 0 && self.pools.new.len() == self.pools.warming.len());
+        let waiting = (lacks_room && !self.pressing_on) || !self.pools.disputed.is_empty() || pass.spec.paused;
+        if waiting && self.board.homeless > 0 && !pass.spec.paused {
+            self.grow(pass);
+        } else if self.chores.remove_placeholders(pass) && !waiting {
+            // The holds go on with the fence, in one write a node.
+            return self.log.turn(Event::Fencing, pass.now);
+        }
+        self.pools.enforce(pass, Goal { hold: true, fence: false });
+    }
+
+    /// Every pod gets a placeholder, or those without a place would just take the places of the others.
+    fn grow(&mut self, pass: &mut Pass) {
+        let (world, spec) = (pass.world, pass.spec);
+        let Some(settings) = &spec.placeholders else { return };
+        for node in &self.pools.old {
+            let Some(pair) = self.pools.role(node).and_then(|(Role::Old(pair) | Role::New(pair))| spec.pools.get(pair))
+            else {
+                continue;
+            };
+            let pool = if self.log.record.backward { &pair.from.selector } else { &pair.to.selector };
+            let mut pods: Vec<_> = world.pods().on(node).filter(|pod| pass.ledger.holds_for(&pod.uid)).collect();
+            pods.sort_by_key(|pod| &pod.key);
+            for pod in pods {
+                self.chores.place(pass, placeholder_key(pod), || placeholder_for(world, pod, pool, settings));
+            }
+        }
+    }
+
+    fn take_turns(&mut self, pass: &mut Pass) {
+        if pass.ledger.is_stirred() || self.board.is_dirty() {
+            return;
+        }
+        self.board.canary_passed = self.log.record.backward;
+        if self.board.awaits_canary(pass.spec) {
+            match &self.log.record.first_group {
+                Some(first) => self.board.canary = Some(first.clone()),
+                None => self.board.choose_canary(pass.spec),
+            }
+        }
+        while self.has_free_slot(pass.spec)
+            && let Some(seed) = self.board.next_turn(pass.spec)
+        {
+            self.visit(pass, &seed, true);
+        }
+    }
+
+    /// The cache may lack a pod that was bound just before its node was fenced, so the last word is a fresh read's.
+    fn finish(&mut self, pass: &mut Pass) {
+        if self.seen_empty {
+            let outcome = if self.log.record.backward { Ending::RolledBack } else { Ending::Done };
+            self.log.turn(Event::Ended { outcome }, pass.now);
+        } else if self.last_look.begin(None, pass.now) {
+            pass.out.probe(Probe::Occupants(self.pools.old.iter().cloned().collect()));
+        }
+        pass.out.wake(self.last_look.next_try());
+    }
+
+    fn abort(&mut self, pass: &mut Pass) {
+        self.pools.enforce(pass, Goal::default());
+        if self.wind_down(pass, false) && self.pools.out_of_step.is_empty() {
+            self.log.turn(Event::Ended { outcome: Ending::Aborted }, pass.now);
+        }
+    }
+
+    fn turn_back(&mut self, pass: &mut Pass) {
+        self.pools.enforce(pass, Goal { hold: true, fence: true });
+        if self.wind_down(pass, true) && self.pools.out_of_step.is_empty() {
+            self.log.turn(Event::RollbackBegan, pass.now);
+        }
+    }
+
+    /// Closes every move without waiting for replacements: they may be the very reason for stopping.
+    fn wind_down(&mut self, pass: &mut Pass, moves_follow: bool) -> bool {
+        while self.board.next_dirty().is_some() {}
+        for uid in self.flights.uids() {
+            let Some(flight) = self.flights.get(&uid) else { continue };
+            let Some(pod) = pass.world.pods().exactly(&Key::of(&flight.intent.pod), &uid).filter(|pod| pod.is_live())
+            else {
+                self.end_flight(pass, &uid, false);
+                continue;
+            };
+            // A late release would leave an orphan, and a late eviction would escape the budgets of a rollback.
+            let may_be_released = flight.intent.method == Method::Spare && pod.spare.is_none();
+            let doubts = [(may_be_released, &flight.release), (moves_follow, &flight.eviction)];
+            let doubt = doubts.iter().filter(|(matters, _)| *matters).map(|(_, write)| write.doubt_until).max();
+            if doubt.is_some_and(|until| until > pass.now) {
+                pass.out.wake(doubt);
+            } else if flight.eviction.is_ahead_of(None) || flight.release.is_ahead_of(Some(&pod.resource_version)) {
+                pass.out.wake(Some(pass.now + Span::seconds(1)));
+            } else {
+                self.end_flight(pass, &uid, true);
+            }
+        }
+        self.chores.restore_released(pass, &self.flights) & self.chores.remove_placeholders(pass)
+            && self.flights.len() == 0
+    }
+
+    pub fn is_dirty(&self) -> bool {
+        self.is_active()
+            && (self.surveyed != Some(self.log.record.backward) || self.board.is_dirty() || self.pools.is_dirty())
+    }
+}

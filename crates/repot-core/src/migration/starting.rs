@@ -1,0 +1,296 @@
+//! Choosing the members of a group that move next, and saying why none can.
+
+use std::sync::Arc;
+
+use repot_api::journal::{Method, Move};
+use repot_api::migration::Remedy;
+use repot_api::{Finding, Name, Reason};
+
+use super::application::Application;
+use super::checks::Health;
+use super::flight::Flight;
+use super::group::Member;
+use super::limits::Limit;
+use super::obstacles::Obstacle;
+use super::visit::{Candidate, Visit};
+use crate::fit::{Contest, Refusal};
+use crate::model::{Node, Pod};
+use crate::prose::{count, list};
+use crate::protocol::Verdict;
+
+impl Visit<'_, '_> {
+    pub(super) fn start(&mut self, mut candidates: Vec<Candidate>, may_start: bool) {
+        if self.group.members.iter().any(|member| member.health == Health::Unknown) {
+            // The order depends on who is unwell. Checks begin with the group's turn.
+            self.summary.could_start = !candidates.is_empty() && !self.summary.had_its_turn;
+            return;
+        }
+        self.note_health();
+        let group = &self.group;
+        candidates.sort_by_key(|candidate| {
+            let member = &group.members[candidate.member];
+            let well = !member.health.is_unwell();
+            (
+                well,
+                well && group.application.leads(member.pod),
+                if well { self.pass.ledger.choices(&member.pod.uid) } else { 0 },
+            )
+        });
+        let mut refusal = None;
+        for candidate in &candidates {
+            match self.may_go(candidate) {
+                Ok(()) if !may_start || !self.state.has_free_slot(self.pass.spec) => {
+                    return self.summary.could_start = true;
+                }
+                Ok(()) if self.must_hand_over(candidate.member) => self.hand_over(candidate.member),
+                Ok(()) => self.launch(candidate),
+                Err(why) => refusal = refusal.or(why),
+            }
+        }
+        // While a move is under way, its own wait says what the others are waiting for.
+        if let Some(obstacle) = refusal.filter(|_| self.flights().next().is_none() && self.summary.held.is_empty()) {
+            self.summary.stuck |= self.summary.broken == Some(true);
+            self.wait(obstacle);
+        }
+    }
+
+    /// A group is broken before the run if it was unwell when first seen, and has not been whole since.
+    fn note_health(&mut self) {
+        let present = self.group.members.len() as u32 >= self.group.size();
+        let unwell = !present || self.group.members.iter().any(|member| member.health.is_unwell());
+        let by_our_hand = self.flights().any(|flight| !flight.intent.was_unwell);
+        let broken = unwell && self.summary.broken.unwrap_or(!by_our_hand);
+        // The answer decides which exceptions apply, and they were looked at before it was known.
+        self.summary.look_again |= broken && self.summary.broken.is_none();
+        self.summary.broken = Some(broken);
+    }
+
+    /// An `Err` holds the wait to report, if there is one to report.
+    fn may_go(&self, candidate: &Candidate) -> Result<(), Option<Obstacle>> {
+        let member = &self.group.members[candidate.member];
+        let alone = self.flights().next().is_none();
+        if self.group.application.leads(member.pod)
+            && !member.health.is_unwell()
+            && !(alone && self.summary.pending == 1)
+        {
+            return Err(None);
+        }
+        if let Health::Settling(_) = member.health {
+            return Err(Some(self.unavailable(member).into()));
+        }
+        if let Some(lower) = self.holds_back_creation(member) {
+            let message = format!("its StatefulSet would not replace it while {} is not Ready", lower.pod.key.name);
+            return Err(Some(self.short_of_members(member.pod, message, "bring that member back")));
+        }
+        if self.must_hand_over(candidate.member) {
+            let whole = (0..self.group.controllers.len()).all(|controller| self.group.is_whole(controller));
+            return if whole { Ok(()) } else { Err(self.limits.0.last().map(|limit| self.over_budget(member, limit))) };
+        }
+        match self.method_for(candidate) {
+            Method::Evict => self
+                .limits
+                .permit(member, candidate.relief, alone)
+                .map(drop)
+                .map_err(|l| Some(self.over_budget(member, l))),
+            Method::Spare => self.may_spare(member),
+        }
+    }
+
+    /// A pod that is not Ready serves nobody, so no spare has to stand in for it.
+    fn method_for(&self, candidate: &Candidate) -> Method {
+        if self.group.members[candidate.member].health == Health::NotReady { Method::Evict } else { candidate.method }
+    }
+
+    fn may_spare(&self, member: &Member) -> Result<(), Option<Obstacle>> {
+        let controller = &self.group.controllers[member.controller];
+        let surge = controller.workload.map_or(1, |deployment| deployment.rollout_allowance().1.max(1));
+        if self.state.flights.of(&controller.object).count() >= surge as usize {
+            return Err(None);
+        }
+        let others = self
+            .group
+            .members_of(member.controller)
+            .filter(|other| other.is_available() && other.pod.uid != member.pod.uid);
+        let short = |limit: &&Limit| limit.available + u32::from(!member.is_available()) < limit.floor;
+        match self.limits.over(member.pod).find(short) {
+            Some(limit) => Err(Some(self.over_budget(member, limit))),
+            None if others.count() + 1 < controller.size as usize => {
+                Err(self.limits.0.last().map(|l| self.over_budget(member, l)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn holds_back_creation(&self, member: &Member) -> Option<&Member<'_>> {
+        self.group.controllers[member.controller].workload.filter(|set| set.ordered)?;
+        let mut lower = self.group.members_of(member.controller).take_while(|other| other.pod.uid != member.pod.uid);
+        lower.find(|other| other.health == Health::NotReady && !other.leaving)
+    }
+
+    fn over_budget(&self, member: &Member, limit: &Limit) -> Obstacle {
+        let down = || self.group.members.iter().filter(|other| limit.covers(other.pod) && other.health != Health::Well);
+        if let Some(settling) = down().next().filter(|_| down().all(|other| !other.health.is_unwell())) {
+            return self.unavailable(settling).into();
+        }
+        let missing = (self.group.size() as usize).saturating_sub(self.group.members.len());
+        let causes = down().map(|other| format!("{} {}", other.pod.key.name, symptom(other)));
+        let causes = list(causes.chain((missing > 0).then(|| format!("{} missing", count(missing, "pod")))));
+        let source = limit.budget.map_or("its budget".into(), |budget| budget.object().to_string());
+        let causes = if causes.is_empty() { "pods of other workloads are down".into() } else { causes };
+        let message = format!(
+            "{source} needs {} of {} available, and has {}: {causes}",
+            limit.floor, limit.size, limit.available
+        );
+        let fix = match limit.budget {
+            Some(_) if member.health == Health::NotReady => {
+                "repair it, or set unhealthyPodEvictionPolicy: AlwaysAllow on the budget"
+            }
+            _ => "bring the unwell members back",
+        };
+        self.short_of_members(member.pod, message, fix)
+    }
+
+    fn short_of_members(&self, pod: &Pod, message: String, fix: &str) -> Obstacle {
+        if self.summary.broken == Some(true) {
+            let finding = Finding::new(
+                Reason::BrokenBeforeRun,
+                self.group.subject(),
+                format!("it was unwell before the run: {message}"),
+                fix,
+            );
+            return Obstacle::answered_by(finding, Remedy::Leave, pod);
+        }
+        Finding::new(Reason::Budget, self.group.subject(), message, fix).into()
+    }
+
+    pub(super) fn unavailable(&self, member: &Member) -> Finding {
+        let (reason, fix) = match member.health {
+            Health::Settling(_) | Health::Well => (Reason::Settling, "none needed"),
+            Health::Unknown | Health::Failing(_) => (Reason::HealthCheck, "if it lasts, see the application's log"),
+            Health::NotReady if member.pod.trouble.as_ref().is_some_and(|trouble| trouble.failing) => {
+                (Reason::ReplacementFailing, "see its events and log, then repair it or roll back")
+            }
+            Health::NotReady => (Reason::ReplacementStarting, "if it lasts, see its events and log"),
+        };
+        Finding::new(reason, member.pod.object(), format!("it {}", symptom(member)), fix)
+    }
+
+    fn must_hand_over(&self, member: usize) -> bool {
+        let member = &self.group.members[member];
+        self.hands_over(member) && member.health != Health::NotReady
+    }
+
+    /// The cordon is felt by every such leader on the node, so each needs a standby off the old pool first.
+    fn hand_over(&mut self, member: usize) {
+        let (world, spec, pod) = (self.pass.world, self.pass.spec, self.group.members[member].pod);
+        let Some(node) = &pod.node else { return };
+        let lacks_standby = |other: &&Arc<Pod>| {
+            let (application, controller) = (Application::of(spec, other), world.controller_of(other));
+            let peers = || world.pods_of(&controller).filter(|peer| peer.uid != other.uid && !peer.is_finished());
+            let moved = |peer: &Arc<Pod>| peer.is_ready() && !self.state.pools.hosts_on_old(peer);
+            application.leads(other)
+                && application.fails_over_on_cordon(other)
+                && peers().next().is_some()
+                && !peers().any(moved)
+        };
+        let unprepared =
+            world.pods().on(node).filter(|other| other.is_live()).filter(lacks_standby).min_by_key(|other| &other.key);
+        let (message, fix) = match unprepared {
+            Some(other) => (
+                format!("cordoning {node} would also fail over {}, which has no standby on a new node yet", other.key),
+                "let that workload move",
+            ),
+            None => {
+                self.state.pools.hand_over(node);
+                (
+                    format!("{node} is cordoned, and it still leads"),
+                    "if it lasts, switch over with the application's own tools",
+                )
+            }
+        };
+        self.summary.held.push(Finding::new(Reason::LeaderHandover, pod.object(), message, fix).into());
+        self.summary.parked = true;
+    }
+
+    fn launch(&mut self, candidate: &Candidate) {
+        let (pod, method) = (self.group.members[candidate.member].pod, self.method_for(candidate));
+        match self.find_landing(candidate.member, method) {
+            Ok(node) => self.begin(candidate.member, method, &node.name),
+            Err(obstacle) => {
+                self.summary.parked = true;
+                self.summary.held.extend(obstacle.filter(|_| self.pass.ledger.holds_for(&pod.uid)));
+            }
+        }
+    }
+
+    fn find_landing(&mut self, member: usize, method: Method) -> Result<Arc<Node>, Option<Obstacle>> {
+        let (world, member) = (self.pass.world, &self.group.members[member]);
+        let (state, spec, application) = (&*self.state, self.pass.spec, self.group.application);
+        let busy = |node: &Name| state.flights.starting_on(node) >= spec.max_starts_per_node();
+        let node = match self.pass.ledger.land(world, &member.pod.uid, &busy) {
+            Ok(node) => node,
+            Err(Refusal::Busy) => return Err(None),
+            Err(Refusal::Homeless(homeless)) => return Err(Some(self.nowhere_to_land(member.pod, method, &homeless))),
+        };
+        // Waiting for a pod that is itself waiting for this one would never end.
+        let goes_first = |other: &Pod| match self.group.members.iter().find(|peer| peer.pod.uid == other.uid) {
+            Some(_) => !member.health.is_unwell() && !application.leads(other) && !self.summary.stuck,
+            None => state.board.is_free_to_move(&world.controller_of(other), spec),
+        };
+        match self.pass.ledger.contest(world, &member.pod.uid, &goes_first) {
+            Some(contest) => Err(Some(contested(member.pod, &contest).into())),
+            None => Ok(node),
+        }
+    }
+
+    fn begin(&mut self, index: usize, method: Method, landing: &Name) {
+        let member = &self.group.members[index];
+        let (pod, controller) = (member.pod, &self.group.controllers[member.controller]);
+        let peers = self.group.members_of(member.controller).filter(|peer| !self.is_replacement(&peer.pod.uid));
+        let intent = Move {
+            pod: pod.object(),
+            uid: pod.uid.clone(),
+            owner: controller.object.clone(),
+            group: self.group.key.clone(),
+            phase: self.phase(),
+            from: pod.node.clone().unwrap_or_default(),
+            to: landing.clone(),
+            method,
+            newest_peer: peers.map(|peer| peer.pod.created).max().unwrap_or(pod.created),
+            owner_size: controller.size,
+            was_unwell: member.health.is_unwell(),
+        };
+        self.state.log.begin_move(&intent, self.pass.now);
+        self.state.flights.add(Flight::new(intent, self.pass.now));
+        self.pass.ledger.set_promised(&pod.uid, true);
+        self.summary.pending -= 1;
+        if method == Method::Evict {
+            self.limits.charge(&mut self.group.members[index]);
+        }
+    }
+}
+
+fn symptom(member: &Member) -> String {
+    match (&member.health, &member.pod.trouble, &member.pod.node) {
+        (Health::NotReady, Some(trouble), _) => format!("is not Ready ({})", crate::prose::excerpt(&trouble.text, 300)),
+        (Health::NotReady, None, Some(node)) => format!("is not Ready on {node}"),
+        (Health::NotReady, None, None) => "is not scheduled yet".into(),
+        (Health::Failing(Verdict::Fail(why)), ..) => format!("fails its health check ({why})"),
+        (Health::Failing(Verdict::Unreachable(why)), ..) => format!("does not answer its health check ({why})"),
+        (Health::Failing(Verdict::Pass) | Health::Unknown, ..) => "has not answered its health check yet".into(),
+        (Health::Settling(_) | Health::Well, ..) => "is well, but has not been for long enough".into(),
+    }
+}
+
+fn contested(pod: &Pod, contest: &Contest) -> Finding {
+    let Contest { other, node, under_way } = contest;
+    let message = match under_way {
+        true => {
+            format!("its replacement and that of {}, which is not bound yet, could both be sent to {node}", other.key)
+        }
+        false => {
+            format!("its replacement could take the place on {node} that {} needs, so that pod goes first", other.key)
+        }
+    };
+    Finding::new(Reason::LandingContested, pod.object(), message, "if it lasts, add a node to the new pool")
+}

@@ -1,0 +1,295 @@
+//! One look at one group: survey its members, follow its moves, and see what is left to do.
+
+use std::sync::Arc;
+
+use repot_api::journal::Method;
+use repot_api::migration::Remedy;
+use repot_api::{Finding, Name, ObjectRef, Reason, Span, Time};
+
+use super::board::{CRITICAL, Summary, WORKLOADS};
+use super::checks::Health;
+use super::group::{Group, Member};
+use super::limits::Limits;
+use super::obstacles::{Obstacle, Way};
+use super::outbox::{Pass, wake_by};
+use super::run::State;
+use crate::fit::Want;
+use crate::model::{Kind, Pod, PodSpec};
+use crate::world::World;
+
+/// How long a pod of a controller that repot cannot read may be missing before that counts as a scale-in.
+const SCALE_IN_AFTER: Span = Span::minutes(2);
+const REVISION_HASH: &str = "controller-revision-hash";
+
+pub(super) struct Visit<'a, 'p> {
+    pub pass: &'a mut Pass<'p>,
+    pub state: &'a mut State,
+    pub group: Group<'p>,
+    pub limits: Limits<'p>,
+    pub summary: Summary,
+}
+
+/// A member that has yet to move, and that nothing bars.
+pub(super) struct Candidate {
+    pub member: usize,
+    pub method: Method,
+    pub relief: u32,
+}
+
+impl<'a, 'p> Visit<'a, 'p> {
+    /// With `may_start`, it is the group's turn.
+    pub fn make(
+        pass: &'a mut Pass<'p>,
+        state: &'a mut State,
+        seed: &ObjectRef,
+        may_start: bool,
+    ) -> (ObjectRef, Summary) {
+        let group = Group::around(pass.world, pass.spec, seed, &state.flights);
+        let summary = Summary::following(state.board.summary(&group.key), may_start);
+        let mut visit = Self { pass, state, group, limits: Limits(Vec::new()), summary };
+        visit.survey();
+        visit.limits = Limits::of(visit.pass.world, &visit.group, &visit.state.flights);
+        visit.follow_flights();
+        let candidates = visit.sort_out_members();
+        visit.start(candidates, may_start);
+        visit.ask_checks();
+        visit.sum_up();
+        (visit.group.key, visit.summary)
+    }
+
+    pub fn wake(&mut self, at: Option<Time>) {
+        wake_by(&mut self.summary.wake_at, at, self.pass.now);
+    }
+
+    pub fn wait(&mut self, obstacle: impl Into<Obstacle>) {
+        let obstacle = obstacle.into();
+        if !self.summary.waits.contains(&obstacle) {
+            self.summary.waits.push(obstacle);
+        }
+    }
+
+    pub fn flights(&self) -> impl Iterator<Item = &super::flight::Flight> {
+        self.group.controllers.iter().flat_map(|controller| self.state.flights.of(&controller.object))
+    }
+
+    fn survey(&mut self) {
+        for index in 0..self.group.members.len() {
+            let health = self.health(&self.group.members[index]);
+            if let Health::Settling(until) = health {
+                self.wake(Some(until));
+            }
+            let member = &mut self.group.members[index];
+            member.on_old = self.state.pools.hosts_on_old(member.pod);
+            (member.health, member.leaving) = (health, self.state.flights.is_leaving(&member.pod.uid));
+        }
+        for index in 0..self.group.controllers.len() {
+            self.group.controllers[index].size = self.size_of(index);
+        }
+    }
+
+    fn health(&self, member: &Member) -> Health {
+        let Some(ready_since) = member.pod.ready_since else { return Health::NotReady };
+        let (application, now) = (self.group.application, self.pass.now);
+        // The timestamp is cut to the second, so the pod may have been Ready for almost a second less.
+        let counts_from = Some(self.warm_up(member))
+            .filter(|wait| *wait > Span::ZERO)
+            .map(|wait| ready_since + wait + Span::seconds(1));
+        let checked = match application.has_check() {
+            true => self.state.checks.health(member.pod, application.settle(), self.summary.last_stop, now),
+            false => Health::Well,
+        };
+        match counts_from {
+            Some(from) if from > now && checked == Health::Well => Health::Settling(from),
+            _ => checked,
+        }
+    }
+
+    /// How long a pod must have been Ready to count.
+    fn warm_up(&self, member: &Member) -> Span {
+        let balanced =
+            !member.pod.spec.readiness_gates && self.pass.world.services_of(member.pod).any(|s| s.load_balancer);
+        let min_ready =
+            self.group.controllers[member.controller].workload.map_or(Span::ZERO, |workload| workload.min_ready);
+        if balanced { min_ready.max(self.pass.spec.load_balancer_delay()) } else { min_ready }
+    }
+
+    /// Pods beyond the replica count are about to be removed by their controller, so they add nothing to a budget.
+    fn size_of(&mut self, index: usize) -> u32 {
+        let (controller, now) = (&self.group.controllers[index], self.pass.now);
+        let counts =
+            |member: &&Member| member.pod.spare.is_none() && (!controller.is_deployment() || member.is_available());
+        let present = self.group.members_of(index).filter(counts).count() as u32;
+        if controller.workload.is_some() || is_readable(self.pass.world, &controller.object) {
+            return controller.size.max(present);
+        }
+        let recorded =
+            self.state.flights.of(&controller.object).map(|flight| flight.intent.owner_size).max().unwrap_or(0);
+        let (most, missing_since) = self.summary.sizes.entry(controller.object.clone()).or_default();
+        let forget_at = missing_since.unwrap_or(now) + SCALE_IN_AFTER;
+        *most = if now >= forget_at { 0 } else { *most }.max(present).max(recorded);
+        *missing_since = (present < *most && recorded == 0).then(|| missing_since.unwrap_or(now));
+        let (size, missing) = (*most, missing_since.is_some());
+        self.wake(missing.then_some(forget_at));
+        size
+    }
+
+    /// Holds a place for each member that has yet to move, and reports those that cannot.
+    fn sort_out_members(&mut self) -> Vec<Candidate> {
+        let mut candidates = Vec::new();
+        let replacements: Vec<Name> =
+            self.flights().filter_map(|flight| Some(flight.replacement.as_ref()?.1.clone())).collect();
+        for index in 0..self.group.members.len() {
+            let member = &self.group.members[index];
+            let pod = member.pod;
+            if !member.on_old || self.state.flights.get(&pod.uid).is_some() {
+                continue;
+            }
+            let came_back = replacements.contains(&pod.uid) || self.state.log.record.replacements.contains(&pod.uid);
+            let mut way = if came_back { came_back_way(pod) } else { self.way(member) };
+            if way.replaced && self.leaves(pod, &way).is_none() {
+                let want =
+                    Want { pod: pod.clone(), spec: self.replacement_spec(member), beside: way.method == Method::Spare };
+                self.pass.ledger.want(self.pass.world, want);
+                self.summary.holds.push(pod.uid.clone());
+                way.obstacles.extend(self.homeless(pod, way.method));
+            }
+            if let Some(reason) = self.leaves(pod, &way) {
+                self.summary.left.push((pod.clone(), reason));
+                continue;
+            }
+            *if way.replaced { &mut self.summary.pending } else { &mut self.summary.lingering } += 1;
+            if way.obstacles.is_empty() {
+                self.summary.downtime.extend((way.relief > 0).then(|| pod.clone()));
+                candidates.push(Candidate { member: index, method: way.method, relief: way.relief });
+            }
+            self.summary.stuck |= !way.obstacles.is_empty();
+            way.obstacles.into_iter().for_each(|obstacle| self.wait(obstacle));
+        }
+        for pod in self.group.terminating.clone() {
+            if self.state.pools.hosts_on_old(pod) && self.state.flights.get(&pod.uid).is_none() {
+                self.sort_out_terminating(pod);
+            }
+        }
+        candidates
+    }
+
+    fn sort_out_terminating(&mut self, pod: &Arc<Pod>) {
+        if !pod.is_ready() && self.excepts(pod, Reason::BrokenBeforeRun, Remedy::Leave) {
+            return self.summary.left.push((pod.clone(), Reason::BrokenBeforeRun));
+        }
+        self.summary.lingering += 1;
+        self.wait(self.terminating(pod));
+    }
+
+    /// The reason for which an exception leaves the pod on its node.
+    fn leaves(&self, pod: &Pod, way: &Way) -> Option<Reason> {
+        // Room that is still on its way is no reason to give a pod up.
+        let is_final =
+            |reason: &Reason| *reason != Reason::NowhereToLand || !self.state.is_expecting_room(self.pass.spec);
+        let broken = (self.summary.broken == Some(true)).then_some(Reason::BrokenBeforeRun);
+        let mut reasons = way.obstacles.iter().map(|obstacle| obstacle.finding.reason).chain(broken).filter(is_final);
+        reasons.find(|reason| self.excepts(pod, *reason, Remedy::Leave))
+    }
+
+    /// A pod's own spec has what admission webhooks added. A StatefulSet's template has what has yet to roll out.
+    pub fn replacement_spec(&self, member: &Member) -> Arc<PodSpec> {
+        let pod = member.pod;
+        let updated = self.group.controllers[member.controller].workload.and_then(|set| {
+            let outdated =
+                pod.labels.get(REVISION_HASH)? != set.update_revision.as_ref()? && pod.ordinal()? >= set.partition;
+            set.template.as_ref().filter(|_| outdated)
+        });
+        updated.map_or(&pod.spec, |template| &template.spec).clone()
+    }
+
+    fn homeless(&self, pod: &Pod, method: Method) -> Option<Obstacle> {
+        self.pass.ledger.homeless(&pod.uid).map(|homeless| self.nowhere_to_land(pod, method, homeless))
+    }
+
+    pub fn nowhere_to_land(&self, pod: &Pod, method: Method, homeless: &crate::fit::Homeless) -> Obstacle {
+        let (cause, fix) = (&homeless.cause, &homeless.fix);
+        let finding = |message: String| Finding::new(homeless.reason, pod.object(), message, fix);
+        match (homeless.reason, method) {
+            (Reason::NowhereToLand, Method::Evict) => {
+                finding(format!("no node can take its replacement: {cause}")).into()
+            }
+            (Reason::NowhereToLand, Method::Spare) => {
+                let finding = finding(format!("no node can take its replacement while it still runs: {cause}"));
+                let evictable = self.limits.over(pod).all(|limit| limit.budget.is_none() || !limit.spares_none());
+                if evictable { Obstacle::answered_by(finding, Remedy::AllowDowntime, pod) } else { finding.into() }
+            }
+            (Reason::PinnedToOldPool, _) => {
+                let finding = Finding { object: self.pass.world.controller_of(pod), ..finding(cause.clone()) };
+                Obstacle::answered_by(finding, Remedy::Leave, pod)
+            }
+            _ => Obstacle::answered_by(finding(cause.clone()), Remedy::Leave, pod),
+        }
+    }
+
+    fn ask_checks(&mut self) {
+        let busy = self.flights().next().is_some() || (self.summary.had_its_turn && self.summary.pending > 0);
+        let Some(check) = self.group.application.check().filter(|_| busy) else { return };
+        for index in 0..self.group.members.len() {
+            let pod = self.group.members[index].pod;
+            if pod.is_ready() {
+                let next = self.state.checks.ask(pod, &check, self.summary.last_stop, &mut self.pass.out);
+                self.wake(next);
+            }
+        }
+    }
+
+    /// Whether the cluster itself depends on the group, which then moves before all others.
+    pub fn phase(&self) -> Name {
+        let world = self.pass.world;
+        let vital = |member: &Member| {
+            member.pod.spec.system_critical || world.services_of(member.pod).any(|s| world.fails_closed(&s.key))
+        };
+        let waits_for_others = self.group.application.rule().is_some_and(|rule| !rule.after.is_empty());
+        if !waits_for_others && self.group.members.iter().any(vital) { CRITICAL } else { WORKLOADS }
+    }
+
+    fn sum_up(&mut self) {
+        let (group, spec) = (&self.group, self.pass.spec);
+        let in_flight = self.flights().count() as u32;
+        let phase = self.flights().next().map_or_else(|| self.phase(), |flight| flight.intent.phase.clone());
+        let one_move = |m: &Member| {
+            m.pod.shutdown_estimate() + m.pod.startup_estimate() + self.warm_up(m) + group.application.settle()
+        };
+        let each = group.members.iter().filter(|m| m.on_old || in_flight > 0).map(one_move).max().unwrap_or_default();
+        let surge = group.controllers.iter().filter_map(|c| Some(c.workload?.rollout_allowance().1)).max().unwrap_or(0);
+        let width = Some(self.limits.width()).filter(|width| *width > 0).unwrap_or(surge.max(1));
+        let moves = self.summary.pending + in_flight;
+        let summary = &mut self.summary;
+        summary.phase = phase;
+        summary.in_flight = in_flight;
+        summary.work = each * moves.into();
+        summary.remaining = each * moves.div_ceil(width).into();
+        summary.choices = summary.holds.iter().map(|uid| self.pass.ledger.choices(uid)).min().unwrap_or(usize::MAX);
+        summary.controllers = group.controllers.iter().map(|controller| controller.object.clone()).collect();
+        summary.budgets = group.budgets.iter().map(|budget| budget.key.clone()).collect();
+        summary.rule =
+            group.application.rule().and_then(|rule| spec.workloads.iter().position(|known| known.name == rule.name));
+        summary.canary = spec.canary.as_ref().is_some_and(|scope| {
+            group
+                .members
+                .iter()
+                .any(|member| member.on_old && scope.covers(&member.pod.key.namespace, &member.pod.labels))
+        });
+    }
+}
+
+/// Whether the World would hold the controller's replica count, so that its absence means it was deleted.
+fn is_readable(world: &World, controller: &ObjectRef) -> bool {
+    controller.kind == "Job" || Kind::named(&controller.kind).is_some_and(|kind| world.known_kinds.contains(&kind))
+}
+
+fn came_back_way(pod: &Pod) -> Way {
+    let message = format!(
+        "it replaces a pod that has moved once, and landed on the old node {}",
+        pod.node.as_deref().unwrap_or_default()
+    );
+    let fix = "repot moves no pod twice: evict it yourself while its peers are well";
+    let obstacle =
+        Obstacle::answered_by(Finding::new(Reason::CameBack, pod.object(), message, fix), Remedy::Leave, pod);
+    Way { method: Method::Evict, relief: 0, obstacles: vec![obstacle], replaced: false }
+}
