@@ -1,0 +1,72 @@
+//! The command line. Data goes to standard output, and all else to standard error.
+
+mod connection;
+mod failure;
+mod install;
+mod output;
+mod source;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+pub use connection::Connection;
+pub use failure::Failure;
+pub use source::Source;
+
+const AFTER_HELP: &str = "\
+Examples:
+  repot plan --from pool=blue --to pool=green   Rehearse a move, and change nothing
+  repot run --from pool=blue --to pool=green    Do it; run it again to resume
+  repot snapshot > cluster.json                 Save the cluster for `plan --snapshot`
+
+Exit status:
+  0  done, or the plan is clear
+  1  failed or aborted
+  2  invalid input; nothing was changed
+  3  blocked, or out of time";
+
+/// Upgrades Kubernetes clusters under live databases
+#[derive(Parser)]
+#[command(name = "repot", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Install(install::Install),
+}
+
+impl Cli {
+    async fn run(self) -> Result<(), Failure> {
+        let connection = &self.connection;
+        match self.command {
+            Command::Install(install) => install.run(connection).await,
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let matches = Cli::command().bin_name(program()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let outcome = runtime.block_on(cli.run());
+            // A name lookup or a read of standard input may still be blocked, and must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        }
+        Err(error) => Err(Failure::Failed(format!("cannot start: {error}"))),
+    };
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+/// What the user typed to start this program, for the commands that it suggests.
+fn program() -> &'static str {
+    let path = std::env::args_os().next().unwrap_or_default();
+    if Path::new(&path).file_stem().is_some_and(|name| name == "kubectl-repot") { "kubectl repot" } else { "repot" }
+}

@@ -1,0 +1,47 @@
+//! The ways in which a command ends badly, and their exit statuses.
+
+use std::process::ExitCode;
+
+use super::output;
+use crate::cluster::ClusterError;
+use crate::input::InputError;
+
+/// Each holds the last line that the user sees.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    /// Exit 1: failed or aborted, or the cluster cannot be used.
+    #[error("error: {0}")]
+    Failed(String),
+    /// Exit 2: the input is wrong, and nothing was changed.
+    #[error("error: {0}")]
+    Invalid(String),
+    /// Exit 3: the plan has blockers, or time ran out.
+    #[error("{0}")]
+    Blocked(String),
+}
+
+impl Failure {
+    pub(super) fn report(self) -> ExitCode {
+        output::note(&self);
+        ExitCode::from(match self {
+            Self::Failed(_) => 1,
+            Self::Invalid(_) => 2,
+            Self::Blocked(_) => 3,
+        })
+    }
+}
+
+impl From<ClusterError> for Failure {
+    fn from(error: ClusterError) -> Self {
+        match error {
+            ClusterError::Config(_) => Self::Invalid(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+impl From<InputError> for Failure {
+    fn from(error: InputError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}

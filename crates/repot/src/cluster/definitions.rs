@@ -1,0 +1,107 @@
+//! Installing repot's CustomResourceDefinitions.
+
+use std::time::Duration;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Definition;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use repot_api::{SCHEMA_REVISION, SCHEMA_REVISION_KEY};
+use tokio::time::{Instant, sleep};
+
+use super::{Cluster, ClusterError};
+
+const FIELD_MANAGER: &str = "repot";
+const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// How a definition in the cluster compares with this program's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Missing,
+    Older,
+    Current,
+    Newer,
+}
+
+impl Standing {
+    fn of(stored: Option<&Definition>) -> Self {
+        let Some(stored) = stored else { return Self::Missing };
+        let revision = stored.annotations().get(SCHEMA_REVISION_KEY).and_then(|text| text.parse().ok());
+        match revision.unwrap_or(0).cmp(&SCHEMA_REVISION) {
+            std::cmp::Ordering::Less => Self::Older,
+            std::cmp::Ordering::Equal => Self::Current,
+            std::cmp::Ordering::Greater => Self::Newer,
+        }
+    }
+
+    pub fn needs_write(self) -> bool {
+        matches!(self, Self::Missing | Self::Older)
+    }
+}
+
+/// Whether [`install`] would write anything.
+pub async fn needed(cluster: &Cluster) -> Result<bool, ClusterError> {
+    for definition in repot_api::definitions() {
+        if Standing::of(fetch(cluster, &definition.name_any()).await?.as_ref()).needs_write() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Applies the definitions that are missing or older, and waits until all are served. Returns how each stood before.
+pub async fn install(cluster: &Cluster) -> Result<Vec<(String, Standing)>, ClusterError> {
+    let mut before = Vec::new();
+    for definition in repot_api::definitions() {
+        before.push((definition.name_any(), apply(cluster, definition).await?));
+    }
+    for (name, _) in &before {
+        await_established(cluster, name).await?;
+    }
+    Ok(before)
+}
+
+fn api(cluster: &Cluster) -> Api<Definition> {
+    Api::all(cluster.client.clone())
+}
+
+async fn fetch(cluster: &Cluster, name: &str) -> Result<Option<Definition>, ClusterError> {
+    cluster.call(&format!("show the definition {name}"), api(cluster).get_opt(name)).await
+}
+
+async fn apply(cluster: &Cluster, mut definition: Definition) -> Result<Standing, ClusterError> {
+    let (name, params) = (definition.name_any(), PatchParams::apply(FIELD_MANAGER).force());
+    let mut retries = 0..3;
+    loop {
+        let stored = fetch(cluster, &name).await?;
+        let standing = Standing::of(stored.as_ref());
+        if !standing.needs_write() {
+            return Ok(standing);
+        }
+        // With the version that was judged, a newer definition written meanwhile is a conflict and is not replaced.
+        definition.metadata.resource_version = stored.and_then(|stored| stored.metadata.resource_version);
+        let doing = format!("install the definition {name}");
+        match cluster.call(&doing, api(cluster).patch(&name, &params, &Patch::Apply(&definition))).await {
+            Err(ClusterError::Refused { code: 409, .. }) if retries.next().is_some() => {}
+            reply => return reply.map(|_| standing),
+        }
+    }
+}
+
+async fn await_established(cluster: &Cluster, name: &str) -> Result<(), ClusterError> {
+    let deadline = Instant::now() + ESTABLISH_TIMEOUT;
+    loop {
+        let stored = fetch(cluster, name).await?;
+        let conditions = stored.and_then(|stored| stored.status?.conditions).unwrap_or_default();
+        let find = |kind: &str, status: &str| conditions.iter().find(|c| c.type_ == kind && c.status == status);
+        let cause = match find("Terminating", "True").or(find("NamesAccepted", "False")) {
+            Some(trouble) => trouble.message.clone().unwrap_or_else(|| trouble.type_.clone()),
+            None if find("Established", "True").is_some() => return Ok(()),
+            None if Instant::now() >= deadline => "it is not Established after a minute".into(),
+            None => {
+                sleep(Duration::from_millis(50)).await;
+                continue;
+            }
+        };
+        return Err(ClusterError::NotEstablished { name: name.into(), cause });
+    }
+}
