@@ -15,7 +15,7 @@ pub use ledger::{Ledger, Standing, Want};
 pub use misfit::Misfit;
 pub use placing::Refusal;
 
-use crate::model::{Node, Pod};
+use crate::model::{Node, Pod, Resources};
 use crate::world::World;
 
 /// The scheduler's filters for one pod against the cluster as it is.
@@ -28,7 +28,7 @@ pub struct Fit<'a> {
 
 impl<'a> Fit<'a> {
     pub fn new(world: &'a World, pod: &'a Pod) -> Self {
-        let neighbours = Ledger::default().neighbours(world, pod, &pod.spec, false, neighbours::View::Present);
+        let neighbours = Ledger::default().neighbours(world, pod, &pod.spec, false, neighbours::View::Instant);
         Self { world, pod, needs: class::Needs::of(world, pod, &pod.spec), neighbours }
     }
 
@@ -38,8 +38,22 @@ impl<'a> Fit<'a> {
             || self.world.pods().on(&node.name).filter(|other| other.uid != self.pod.uid).map(|other| &**other);
         let room = || berth::Room::of(self.world, node, others(), self.needs.drivers());
         (self.needs.misfit(node))
-            .or_else(|| room().misfit(&self.needs.demand, &self.pod.spec.host_ports))
+            .or_else(|| room().misfit(&self.demand_on(node), &self.pod.spec.host_ports))
             .or_else(|| self.neighbours.misfit(node))
+    }
+
+    /// A volume that another pod uses on the node is attached there already. The ledger does not count on that,
+    /// since the other pod may leave first.
+    fn demand_on(&self, node: &Node) -> Resources {
+        let is_neighbour =
+            |other: &Pod| other.uid != self.pod.uid && other.node.as_ref() == Some(&node.name) && !other.is_finished();
+        let claims = self.world.claims_of(self.pod);
+        let shared = claims.filter(|claim| self.world.pods().mounting(&claim.key).any(|other| is_neighbour(other)));
+        let mut demand = self.needs.demand.clone();
+        for volume in shared.filter_map(|claim| self.world.volume(claim.volume.as_ref()?)) {
+            demand.subtract(&class::attachment_of(volume));
+        }
+        demand
     }
 
     /// Whether the node's labels suit the pod and its volumes, whatever its taints and load.

@@ -8,13 +8,19 @@ use repot_api::Name;
 
 use super::Misfit;
 use super::berth::{Berth, BerthId};
-use crate::model::{Node, NodeRules, NodeSelector, Pod, PodSpec, Quantity, Resources, Taint};
+use crate::model::{Node, NodeRules, NodeSelector, Pod, PodSpec, Quantity, Resources, Taint, Volume};
 use crate::world::World;
 
 /// Attach limits count as a resource of this name, followed by the driver's.
 pub(super) const ATTACHMENTS: &str = "@";
 
 pub(super) type ClassId = usize;
+
+/// What the volume takes of its node's attach limit.
+pub(super) fn attachment_of(volume: &Volume) -> Resources {
+    let resource = volume.driver.as_ref().map(|driver| format!("{ATTACHMENTS}{driver}"));
+    resource.iter().map(|resource| (resource.as_str(), Quantity::units(1))).collect()
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Needs {
@@ -28,10 +34,7 @@ impl Needs {
         let (mut volumes, mut demand) = (Vec::new(), spec.requests.clone());
         for volume in world.volumes_of(pod) {
             volumes.extend(volume.topology.iter().cloned());
-            if let Some(driver) = &volume.driver {
-                let resource = format!("{ATTACHMENTS}{driver}");
-                demand.set(&resource, demand.get(&resource) + Quantity::units(1).0);
-            }
+            demand.add(&attachment_of(volume));
         }
         volumes.dedup();
         Self { rules: spec.rules.clone(), volumes, demand }

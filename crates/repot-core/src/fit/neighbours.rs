@@ -13,6 +13,8 @@ use crate::world::World;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum View {
+    /// As the scheduler sees it at this instant, with pods on their way out as good company as any.
+    Instant,
     /// Once the moves under way have landed.
     Present,
     /// Once every pod that has a place has moved there.
@@ -137,7 +139,7 @@ impl<'a> Survey<'a> {
             (None, View::Future) if pod.spare.is_some() => return None,
             _ => here()?,
         };
-        Some(Occupant { pod, labels: pod.labels.clone(), node, certain: pod.is_live() })
+        Some(Occupant { pod, labels: pod.labels.clone(), node, certain: pod.is_live() || self.view == View::Instant })
     }
 
     fn locate_ghost(&self, pod: &'a Pod) -> Option<Occupant<'a>> {

@@ -44,7 +44,11 @@ views! {
 
 impl View for PodView {
     fn into_object(self, _: Kind) -> Object {
-        let Self { mut metadata, spec, status } = self;
+        let Self { mut metadata, mut spec, status } = self;
+        // A pod without a UID was written by hand, and no API server has seen it.
+        if !metadata.uid.is_empty() {
+            spec.forget_merged_label_keys();
+        }
         let (key, controller) = (metadata.key(), metadata.controller());
         let notes = metadata.annotations.take().map_or_else(Annotations::default, |notes| *notes);
         let spare: Option<Box<SpareMark>> = notes.spare.as_ref().and_then(|mark| serde_json::from_str(mark).ok());

@@ -1,5 +1,6 @@
 //! Pod specs on the wire, in pods and in templates.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use repot_api::{Labels, Name, Operator, Requirement, Selector, Span};
@@ -40,8 +41,9 @@ views! {
     }
 
     pub(super) struct Requirements {
-        requests: Option<Resources>,
-        limits: Option<Resources>,
+        // Not `Resources`, in which a request of zero is the same as none.
+        requests: Option<BTreeMap<Name, Quantity>>,
+        limits: Option<BTreeMap<Name, Quantity>>,
     }
 
     pub(super) struct Port {
@@ -109,10 +111,20 @@ views! {
 
 impl SpecView {
     pub(super) fn claims(&self) -> Vec<Name> {
-        self.volumes
-            .iter()
-            .filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.clone()))
-            .collect()
+        let sources = self.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
+        let distinct: BTreeSet<&Name> = sources.map(|source| &source.claim_name).collect();
+        distinct.into_iter().cloned().collect()
+    }
+
+    /// The API server merges an affinity term's label keys into its selector when it stores a pod. A label that
+    /// changes later does not change the term.
+    pub(super) fn forget_merged_label_keys(&mut self) {
+        let Some(affinity) = &mut self.affinity else { return };
+        let both = affinity.pod_affinity.iter_mut().chain(&mut affinity.pod_anti_affinity);
+        for term in both.flat_map(|affinity| &mut affinity.required) {
+            term.match_label_keys.clear();
+            term.mismatch_label_keys.clear();
+        }
     }
 
     pub(super) fn into_model(self, labels: &Labels) -> PodSpec {
@@ -159,8 +171,14 @@ impl SpecView {
         }
         self.containers.iter().for_each(|container| running.add(&container.resources.effective()));
         peak.raise_to(&running);
-        let pod_level = self.resources.iter().filter_map(|resources| resources.requests.as_ref());
-        pod_level.flat_map(Resources::iter).for_each(|(name, amount)| peak.set(name, amount));
+        if let Some(pod_level) = &self.resources {
+            // A pod-level limit stands in for the request only where no container asks for the resource.
+            let containers = || self.init_containers.iter().chain(&self.containers);
+            let unasked =
+                |name: &Name| containers().flat_map(|c| c.resources.amounts()).all(|(asked, _)| asked != name);
+            let limits = pod_level.limits.iter().flatten().filter(|(name, _)| unasked(name));
+            limits.chain(pod_level.requests.iter().flatten()).for_each(|(name, amount)| peak.set(name, amount.0));
+        }
         self.overhead.iter().for_each(|overhead| peak.add(overhead));
         peak.set("pods", Quantity::units(1).0);
         peak
@@ -202,10 +220,14 @@ impl Container {
 }
 
 impl Requirements {
-    /// The API server copies limits to absent requests in pods, but not in templates. Where requests are given
-    /// they are taken as they are, since an explicit zero cannot be told from an absent one here.
+    /// Limits, then the requests that override them.
+    fn amounts(&self) -> impl Iterator<Item = (&Name, &Quantity)> {
+        self.limits.iter().chain(&self.requests).flatten()
+    }
+
+    /// The API server copies each limit to an absent request in pods, but not in templates.
     fn effective(&self) -> Resources {
-        self.requests.clone().or_else(|| self.limits.clone()).unwrap_or_default()
+        self.amounts().map(|(name, amount)| (name.as_str(), *amount)).collect()
     }
 }
 

@@ -6,11 +6,11 @@ use repot_api::{Name, Operator, Requirement};
 
 use super::meta::{Meta, Present};
 use super::{View, views};
-use crate::model::{AttachLimits, Attachment, Claim, Key, Kind, NodeSelector, Object, Volume, ZONE};
+use crate::model::{AttachLimits, Attachment, Claim, Key, Kind, NodeSelector, NodeTerm, Object, Volume, ZONE};
 
 const REGION: &str = "topology.kubernetes.io/region";
 
-/// Labels by which volumes older than node affinity say where they are, each with the node label that it means.
+/// Labels by which volumes older than node affinity say where they are, each with its present name.
 const PLACE_LABELS: [(&str, &str); 4] = [
     (ZONE, ZONE),
     (REGION, REGION),
@@ -110,12 +110,9 @@ impl View for ClaimView {
 impl View for VolumeView {
     fn into_object(self, _: Kind) -> Object {
         let Self { metadata, spec } = self;
-        // The scheduler lets a node that has no such label at all pass.
-        let labelled = PLACE_LABELS.iter().filter_map(|(label, key)| {
-            let values = metadata.labels.get(label)?.split("__").map(Name::from).collect();
-            let clause = |operator, values| Requirement { key: (*key).into(), operator, values };
-            Some(NodeSelector::any_of([clause(Operator::In, values), clause(Operator::DoesNotExist, vec![])]))
-        });
+        let labelled = PLACE_LABELS
+            .iter()
+            .filter_map(|(label, successor)| Some(labelled_place(label, successor, metadata.labels.get(label)?)));
         let migrated = (spec.aws_elastic_block_store.map(|_| "ebs.csi.aws.com"))
             .or(spec.gce_persistent_disk.map(|_| "pd.csi.storage.gke.io"));
         Object::Volume(Arc::new(Volume {
@@ -124,6 +121,19 @@ impl View for VolumeView {
             driver: spec.csi.map(|csi| csi.driver).or(migrated.map(Name::from)),
             name: metadata.name,
         }))
+    }
+}
+
+/// A node is judged by the same label if it has it, else by its successor. One that names no place at all passes.
+fn labelled_place(label: &str, successor: &str, places: &str) -> NodeSelector {
+    let places: Vec<Name> = places.split("__").map(Name::from).collect();
+    let within = |key: &str| Requirement { key: key.into(), operator: Operator::In, values: places.clone() };
+    let lacks = |key: &str| Requirement { key: key.into(), operator: Operator::DoesNotExist, values: vec![] };
+    let by_successor = (label != successor).then(|| vec![within(successor), lacks(label)]);
+    let placeless = PLACE_LABELS.iter().map(|(label, _)| lacks(label)).collect();
+    let terms = by_successor.into_iter().chain([vec![within(label)], placeless]);
+    NodeSelector {
+        terms: terms.map(|match_expressions| NodeTerm { match_expressions, match_fields: vec![] }).collect(),
     }
 }
 
