@@ -212,6 +212,12 @@ impl World {
         lookup!(self, Budget, Kind::PodDisruptionBudget, key.clone())
     }
 
+    /// Sorted. This walks everything but the pods.
+    pub fn budgets(&self) -> impl Iterator<Item = &Arc<Budget>> {
+        let keys = self.objects.keys().filter(|(kind, _)| *kind == Kind::PodDisruptionBudget).map(|(_, key)| key);
+        keys.collect::<BTreeSet<_>>().into_iter().filter_map(|key| self.budget(key))
+    }
+
     pub fn budgets_over<'a>(&'a self, namespace: &'a str, labels: &'a Labels) -> impl Iterator<Item = &'a Arc<Budget>> {
         let candidates = self.budgets.candidates(namespace, labels).filter_map(|key| self.budget(key));
         candidates.filter(move |budget| budget.key.namespace == namespace && budget.covers(labels))

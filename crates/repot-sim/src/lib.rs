@@ -1,1 +1,16 @@
+//! A simulated cluster, and what is built on it: rehearsals, the demo and the property tests.
+//!
+//! The [`Driver`] runs the real planner against a [`Cluster`]. In a rehearsal, pods land where the planner predicts.
+//! With a seed they land on any feasible node, and a [`Checker`] that knows nothing of the planner watches.
 
+pub mod checker;
+pub mod cluster;
+pub mod drain;
+pub mod driver;
+pub mod rehearsal;
+pub mod sketch;
+
+pub use checker::Checker;
+pub use cluster::Cluster;
+pub use driver::Driver;
+pub use rehearsal::{PlannedMove, Rehearsal, Scenario, rehearse};

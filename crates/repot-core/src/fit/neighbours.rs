@@ -23,7 +23,10 @@ pub(super) enum View {
 
 /// How many domains a spread constraint has. Counting them walks the nodes, so it is done once a kind of pod.
 #[derive(Debug, Default)]
-pub(super) struct DomainCounts(RefCell<FxHashMap<(Arc<NodeRules>, Vec<Name>, Spread), usize>>);
+pub(super) struct DomainCounts(RefCell<FxHashMap<DomainQuestion, usize>>);
+
+/// A pod's node rules, the keys of all its constraints, and one of them.
+type DomainQuestion = (Arc<NodeRules>, Vec<Name>, Spread);
 
 impl DomainCounts {
     pub fn clear(&mut self) {

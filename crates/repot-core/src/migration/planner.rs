@@ -79,13 +79,10 @@ impl Planner {
         }
     }
 
-    /// For rehearsals: go on although the new pool lacks room for some pods.
-    pub fn press_on(&mut self, name: &Name) {
-        self.runs
-            .get_mut(name)
-            .and_then(|run| run.state.as_mut())
-            .into_iter()
-            .for_each(|state| state.pressing_on = true);
+    /// For rehearsals: go on although the new pool lacks room for some pods. Returns whether that is a change.
+    pub fn press_on(&mut self, name: &Name) -> bool {
+        let state = self.runs.get_mut(name).and_then(|run| run.state.as_mut());
+        state.is_some_and(|state| state.is_active() && !std::mem::replace(&mut state.pressing_on, true))
     }
 
     pub fn notice(&mut self, world: &World, change: &Change) {

@@ -1,0 +1,170 @@
+//! The invariants of a run, checked from what happens in the cluster and without asking the planner.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use repot_api::journal::{Event, Outcome};
+use repot_api::{Name, ObjectRef, Selector, Span};
+use repot_core::model::{NodeControls, Pod};
+use repot_core::protocol::Action;
+
+use crate::Cluster;
+use crate::cluster::is_feasible;
+
+/// What an application's owner expects of any tool that moves it.
+#[derive(Clone, Debug)]
+pub struct Promise {
+    pub name: Name,
+    pub namespace: Name,
+    pub selector: Selector,
+    /// The members that must keep serving.
+    pub floor: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Violation {
+    /// Stopping the pod left its application below its floor.
+    Budget(ObjectRef),
+    /// The pod was stopped with no place for its replacement.
+    Landing(ObjectRef),
+    /// The pod was itself a replacement.
+    Twice(ObjectRef),
+    /// The object was written before the journal said so.
+    Unrecorded(ObjectRef),
+    /// The run ended with something on the object that should not be there.
+    Leftover(ObjectRef),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Checker {
+    pub violations: Vec<Violation>,
+    pub stops: usize,
+    /// By controller.
+    pub elections: BTreeMap<ObjectRef, usize>,
+    /// By promise.
+    pub time_below_floor: BTreeMap<Name, Span>,
+    /// Added up over the replacements that the scheduler had no node for.
+    pub time_stranded: Span,
+    pub promises: Vec<Promise>,
+    old: Selector,
+    new: Selector,
+    /// The nodes as they would be without the run. Whoever else changes a node says so here.
+    pub untouched: BTreeMap<Name, NodeControls>,
+    moved: BTreeSet<Name>,
+    replacements: BTreeSet<Name>,
+    backward: bool,
+}
+
+impl Checker {
+    pub fn new(cluster: &Cluster, old: Selector, new: Selector, promises: Vec<Promise>) -> Self {
+        let untouched = cluster.world.nodes().map(|node| (node.name.clone(), node.controls.clone())).collect();
+        Self { promises, old, new, untouched, ..Self::default() }
+    }
+
+    fn serving<'a>(cluster: &'a Cluster, promise: &'a Promise) -> impl Iterator<Item = &'a std::sync::Arc<Pod>> {
+        cluster.world.pods().matching(&promise.namespace, &promise.selector).filter(|pod| cluster.is_serving(pod))
+    }
+
+    pub(crate) fn time_passes(&mut self, cluster: &Cluster, span: Span) {
+        for promise in self.promises.iter().filter(|promise| Self::serving(cluster, promise).count() < promise.floor) {
+            let total = self.time_below_floor.entry(promise.name.clone()).or_default();
+            *total = *total + span;
+        }
+        let stranded = |pod: &&std::sync::Arc<Pod>| {
+            pod.node.is_none() && pod.trouble.is_some() && self.replacements.contains(&pod.uid)
+        };
+        self.time_stranded = self.time_stranded + span * cluster.world.pods().all().filter(stranded).count() as u64;
+    }
+
+    pub(crate) fn before_stop(&mut self, cluster: &Cluster, pod: &Pod) {
+        if pod.is_placeholder() {
+            return;
+        }
+        self.stops += 1;
+        self.moved.insert(pod.uid.clone());
+        let breaks = |promise: &Promise| {
+            Self::serving(cluster, promise).any(|member| member.uid == pod.uid)
+                && Self::serving(cluster, promise).count() <= promise.floor
+        };
+        let mut staying = cluster.world.nodes().filter(|node| node.ready && !self.old.matches(&node.labels));
+        let lands =
+            pod.spare.is_some() || (pod.owner.is_some() && staying.any(|node| is_feasible(&cluster.world, pod, node)));
+        self.violations.extend(self.promises.iter().any(breaks).then(|| Violation::Budget(pod.object())));
+        self.violations.extend((!lands).then(|| Violation::Landing(pod.object())));
+        self.violations.extend(self.replacements.contains(&pod.uid).then(|| Violation::Twice(pod.object())));
+    }
+
+    pub(crate) fn note_replacement(&mut self, old: &Pod, new: &Pod) {
+        if self.moved.contains(&old.uid) {
+            self.replacements.insert(new.uid.clone());
+        }
+    }
+
+    pub(crate) fn note_election(&mut self, controller: &ObjectRef) {
+        *self.elections.entry(controller.clone()).or_default() += 1;
+    }
+
+    pub(crate) fn before_write(&mut self, cluster: &Cluster, run: &Name, action: &Action) {
+        let events = || {
+            cluster
+                .journals
+                .get(run)
+                .into_iter()
+                .flatten()
+                .flat_map(|page| &page.spec.entries)
+                .map(|entry| &entry.event)
+        };
+        let intends =
+            |pod: &Pod| events().any(|event| matches!(event, Event::MoveBegan(intent) if intent.uid == pod.uid));
+        let deleted = cluster.world.migration(run).is_none();
+        let unrecorded = match action {
+            Action::Evict(guard) => (!intends(&guard.pod)).then(|| guard.pod.object()),
+            Action::Release { pod, .. } => (!intends(pod)).then(|| pod.object()),
+            Action::Mark { node, .. } => {
+                (!events().any(|event| matches!(event, Event::Started | Event::AbortBegan))).then(|| node.object())
+            }
+            _ => None,
+        };
+        self.violations.extend(unrecorded.filter(|_| !deleted).map(Violation::Unrecorded));
+        if !self.backward && events().any(|event| *event == Event::RollbackBegan) {
+            std::mem::swap(&mut self.old, &mut self.new);
+            (self.backward, self.moved, self.replacements) = (true, BTreeSet::new(), BTreeSet::new());
+        }
+        match action {
+            Action::Release { pod, .. } => self.moved.extend([pod.uid.clone()]),
+            Action::Record(page) => match page.spec.entries.last().map(|entry| &entry.event) {
+                Some(Event::Ended { outcome }) => self.check_end(cluster, *outcome),
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+
+    /// The old nodes stay fenced and are empty, unless the run was aborted. Nothing else of the run's is left.
+    pub fn check_end(&mut self, cluster: &Cluster, outcome: Outcome) {
+        let world = &cluster.world;
+        for node in world.nodes() {
+            let (controls, before) = (&node.controls, self.untouched.get(&node.name).cloned().unwrap_or_default());
+            let own_taints = |controls: &NodeControls| {
+                controls.taints.iter().filter(|t| !t.key.starts_with("node.")).cloned().collect::<Vec<_>>()
+            };
+            let clean = if self.old.matches(&node.labels) && outcome != Outcome::Aborted {
+                let spec = world.migrations().find_map(|run| run.spec.as_ref().ok());
+                let may_stay =
+                    |pod: &Pod| pod.belongs_to_node() || spec.is_some_and(|spec| !spec.exceptions.is_empty());
+                let pods = cluster.pods_on(&node.name);
+                (controls.unschedulable || controls.has_fence_taint())
+                    && controls.holds == before.holds
+                    && pods.iter().all(|pod| may_stay(pod))
+                    && (pods.iter().any(|pod| !pod.claims.is_empty())
+                        || world.attachments_on(&node.name).next().is_none())
+            } else {
+                (controls.unschedulable, &controls.holds, &controls.marks)
+                    == (before.unschedulable, &before.holds, &before.marks)
+                    && own_taints(controls) == own_taints(&before)
+            };
+            self.violations.extend((!clean).then(|| Violation::Leftover(node.object())));
+        }
+        let marked = world.pods().all().filter(|pod| pod.is_live() && (pod.is_placeholder() || pod.spare.is_some()));
+        self.violations.extend(marked.map(|pod| Violation::Leftover(pod.object())));
+    }
+}

@@ -1,0 +1,231 @@
+//! The simulated cluster: a World, a clock, and an agenda of what its controllers and kubelets do next.
+
+mod api;
+mod budgets;
+mod controllers;
+mod elections;
+mod kubelet;
+mod nodes;
+mod scheduler;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use elections::Election;
+use repot_api::{Name, ObjectRef, Span, Time};
+use repot_core::model::{Key, Kind, Node, Object, Pod};
+use repot_core::protocol::{Page, Verdict};
+use repot_core::world::{Change, Delta, World};
+use rustc_hash::FxHashMap;
+pub use scheduler::is_feasible;
+
+use crate::Checker;
+
+/// How the pods of one controller behave, where that is not the ordinary way.
+#[derive(Clone, Debug, Default)]
+pub struct Habits {
+    /// How long a new pod is Ready before its health check passes.
+    pub catch_up: Span,
+    /// New pods never become Ready.
+    pub crashes: bool,
+    /// A webhook denies evictions, and its operator restarts the pod itself after this long.
+    pub moves_itself: Option<Span>,
+}
+
+/// A pod, by key and UID.
+type Target = (Key, Name);
+
+#[derive(Clone, Debug)]
+enum Event {
+    Replace(Arc<Pod>),
+    Adopt(Target),
+    /// With the node that a rehearsal predicts.
+    Schedule(Target, Option<Name>),
+    Reschedule,
+    Start(Target),
+    CatchUp(Name),
+    Terminate(Target),
+    Stop(Target),
+    Detach(Name),
+    Recount,
+    Join(Name),
+    Switchover(Name),
+}
+
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub world: World,
+    pub now: Time,
+    /// By run.
+    pub journals: BTreeMap<Name, Vec<Page>>,
+    /// By controller.
+    pub habits: BTreeMap<ObjectRef, Habits>,
+    pub elections: Vec<Election>,
+    /// The nodes of which an autoscaler adds a copy when a pod needs one.
+    pub autoscaled: Vec<Node>,
+    /// By pod UID, the health checks that do not pass.
+    pub verdicts: FxHashMap<Name, Verdict>,
+    pub detach_delay: Span,
+    pub checker: Option<Box<Checker>>,
+    /// Without dice nothing is left to chance: controllers act at once, and pods land where they are expected.
+    dice: Option<fastrand::Rng>,
+    agenda: BTreeMap<(Time, u64), Event>,
+    serial: u64,
+    changes: Vec<Change>,
+    /// By the UID of a pod that is leaving, where its replacement is expected.
+    landings: FxHashMap<Name, Name>,
+    unschedulable: BTreeSet<Target>,
+    /// Pods that an ordered StatefulSet will replace once the lower ordinals are Ready.
+    vacancies: BTreeMap<ObjectRef, Vec<Arc<Pod>>>,
+    stale_budgets: BTreeSet<Key>,
+}
+
+impl Cluster {
+    /// A cluster that does what the planner predicts.
+    pub fn predictable(world: World, now: Time) -> Self {
+        let (journals, habits, elections, autoscaled, verdicts, agenda, changes, landings) = Default::default();
+        let (unschedulable, vacancies, stale_budgets) = Default::default();
+        Self {
+            world,
+            now,
+            journals,
+            habits,
+            elections,
+            autoscaled,
+            verdicts,
+            agenda,
+            changes,
+            landings,
+            unschedulable,
+            vacancies,
+            stale_budgets,
+            detach_delay: Span::ZERO,
+            checker: None,
+            dice: None,
+            serial: 0,
+        }
+    }
+
+    /// From now on its scheduler picks any feasible node, and its controllers take their time.
+    pub fn seed(&mut self, seed: u64) {
+        self.dice = Some(fastrand::Rng::with_seed(seed));
+    }
+
+    pub fn next_event(&self) -> Option<Time> {
+        self.agenda.first_key_value().map(|((at, _), _)| *at)
+    }
+
+    /// Does everything that is due by `until`, and moves the clock there.
+    pub fn advance(&mut self, until: Time) {
+        while let Some(entry) = self.agenda.first_entry().filter(|entry| entry.key().0 <= until) {
+            let ((at, _), event) = entry.remove_entry();
+            self.tick(at);
+            self.handle(event);
+        }
+        self.tick(until);
+    }
+
+    fn tick(&mut self, to: Time) {
+        if to > self.now {
+            self.check(|checker, cluster| checker.time_passes(cluster, to - cluster.now));
+            self.now = to;
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Replace(like) => self.replace(like),
+            Event::Adopt(target) => self.adopt(&target),
+            Event::Schedule(target, expected) => self.schedule(target, expected),
+            Event::Reschedule => {
+                std::mem::take(&mut self.unschedulable).into_iter().for_each(|t| self.schedule(t, None))
+            }
+            Event::Start(target) => self.start(&target),
+            Event::CatchUp(uid) => drop(self.verdicts.remove(&uid)),
+            Event::Terminate(target) => self.pod(&target).into_iter().for_each(|pod| self.terminate(&pod)),
+            Event::Stop(target) => self.stop(&target),
+            Event::Detach(attachment) => self.remove(Kind::VolumeAttachment, Key::global(&attachment)),
+            Event::Recount => self.recount_budgets(),
+            Event::Join(node) => self.join(&node),
+            Event::Switchover(node) => self.switch_over(&node),
+        }
+    }
+
+    /// What has changed since the last call, in order.
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    fn after(&mut self, delay: Span, event: Event) {
+        let order = self.next_serial();
+        self.agenda.insert((self.now + delay, order), event);
+    }
+
+    /// After a controller's reaction time.
+    fn soon(&mut self, event: Event) {
+        let delay = self.dice.as_mut().map_or(0, |dice| dice.u64(5..400));
+        self.after(Span::millis(delay), event);
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    /// The prefix keeps it apart from the versions and UIDs of a real cluster that this one is a copy of.
+    fn next_version(&mut self) -> Name {
+        format!("sim-{}", self.next_serial()).into()
+    }
+
+    fn check(&mut self, look: impl FnOnce(&mut Checker, &Self)) {
+        if let Some(mut checker) = self.checker.take() {
+            look(&mut checker, self);
+            self.checker = Some(checker);
+        }
+    }
+
+    pub fn put(&mut self, object: Object) {
+        self.apply(Delta::Put(object));
+    }
+
+    pub fn remove(&mut self, kind: Kind, key: Key) {
+        self.apply(Delta::Remove(kind, key));
+    }
+
+    fn apply(&mut self, delta: Delta) {
+        let change = self.world.apply(delta);
+        self.note_budgets(&change);
+        if self.may_make_room(&change) && !self.unschedulable.is_empty() {
+            self.soon(Event::Reschedule);
+        }
+        if change.versions().next().is_some() {
+            self.changes.push(change);
+        }
+    }
+
+    fn pod(&self, (key, uid): &Target) -> Option<Arc<Pod>> {
+        self.world.pods().exactly(key, uid).cloned()
+    }
+
+    pub fn edit_pod(&mut self, pod: &Pod, edit: impl FnOnce(&mut Pod)) -> Arc<Pod> {
+        let mut pod = Pod { resource_version: self.next_version(), ..pod.clone() };
+        edit(&mut pod);
+        let pod = Arc::new(pod);
+        self.put(Object::Pod(pod.clone()));
+        pod
+    }
+
+    /// Ready, and well by its own account.
+    pub fn is_serving(&self, pod: &Pod) -> bool {
+        pod.is_ready() && !self.verdicts.contains_key(&pod.uid)
+    }
+
+    fn habits_of(&self, pod: &Pod) -> Habits {
+        let known = (!self.habits.is_empty()).then(|| self.habits.get(&self.world.controller_of(pod)));
+        known.flatten().cloned().unwrap_or_default()
+    }
+}
+
+fn target(pod: &Pod) -> Target {
+    (pod.key.clone(), pod.uid.clone())
+}

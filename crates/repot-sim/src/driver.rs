@@ -1,0 +1,317 @@
+//! The real planner, wired to a simulated cluster through a network that may be slow, lossy and cut.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use repot_api::migration::{NodeMigrationSpec, NodeMigrationStatus, Phase};
+use repot_api::{Name, Span, Time};
+use repot_core::migration::{Obstacle, Planner};
+use repot_core::model::{Kind, Migration, Object};
+use repot_core::protocol::{Action, Fact, Outcome, Probe, Request};
+use repot_core::world::{Change, Delta, World};
+
+use crate::{Cluster, Scenario, rehearse};
+
+/// Longer than any pause that the planner takes without saying that it is settling.
+const PATIENCE: Span = Span::seconds(30);
+
+#[derive(Clone, Debug, Default)]
+pub struct Faults {
+    pub seed: u64,
+    /// The most by which each kind's watch trails the cluster.
+    pub watch_lag: Span,
+    /// The most that a request or a reply is under way.
+    pub latency: Span,
+    /// The chance that a write's reply is lost, whether or not the write landed.
+    pub lost_replies: f64,
+    /// The chance that repot is killed right after a write.
+    pub crashes: f64,
+    /// Kills repot right after this write, counted from one.
+    pub crash_after: Option<usize>,
+}
+
+#[derive(Debug)]
+enum Message {
+    Write(Request<Action>),
+    Outcome(Request<Action>, Outcome),
+    Read(Request<Probe>),
+    Fact(Request<Probe>, Fact),
+    Watch(Delta),
+    Restart,
+}
+
+pub struct Driver {
+    pub cluster: Cluster,
+    pub planner: Planner,
+    /// The writes that have reached the API server, status aside.
+    pub writes: usize,
+    pub last_change: Time,
+    /// In a rehearsal the run is admitted unseen, and keeps no status.
+    rehearsing: bool,
+    runs: Vec<Name>,
+    faults: Faults,
+    dice: fastrand::Rng,
+    /// What the planner sees, where that differs from the truth.
+    cache: Option<World>,
+    /// By kind, when the last watch event arrives. Events of one kind keep their order.
+    watched_until: BTreeMap<Kind, Time>,
+    /// Each message with the life of repot that it belongs to.
+    network: BTreeMap<(Time, u64), (u32, Message)>,
+    sent: u64,
+    life: u32,
+    alive: bool,
+    wake_at: Option<Time>,
+}
+
+impl Driver {
+    pub fn new(mut cluster: Cluster, faults: Faults) -> Self {
+        cluster.take_changes();
+        let (planner, runs, watched_until, network) = Default::default();
+        Self {
+            planner,
+            runs,
+            watched_until,
+            network,
+            cache: (faults.watch_lag > Span::ZERO).then(|| cluster.world.clone()),
+            dice: fastrand::Rng::with_seed(faults.seed),
+            last_change: cluster.now,
+            wake_at: Some(cluster.now),
+            cluster,
+            faults,
+            writes: 0,
+            rehearsing: false,
+            sent: 0,
+            life: 0,
+            alive: true,
+        }
+    }
+
+    pub(crate) fn rehearsing(cluster: Cluster) -> Self {
+        Self { rehearsing: true, ..Self::new(cluster, Faults::default()) }
+    }
+
+    /// Stores the run, and takes it on.
+    pub fn start(&mut self, name: &str, spec: NodeMigrationSpec) {
+        let run = Object::Migration(Arc::new(Migration {
+            uid: format!("uid-of-{name}").into(),
+            ..Migration::proposed(name, spec)
+        }));
+        self.cluster.put(run.clone());
+        if let Some(cache) = &mut self.cache {
+            cache.apply(Delta::Put(run));
+        }
+        self.runs.push(name.into());
+        self.planner.drive(self.cache.as_ref().unwrap_or(&self.cluster.world), &name.into());
+    }
+
+    pub fn steer(&mut self, name: &str, edit: impl FnOnce(&mut NodeMigrationSpec)) {
+        let Some(mut run) = self.cluster.world.migration(name).map(|run| (**run).clone()) else { return };
+        run.spec.iter_mut().next().map(edit);
+        run.generation += 1;
+        self.cluster.put(Object::Migration(Arc::new(run)));
+    }
+
+    pub fn phase(&self, name: &str) -> Option<Phase> {
+        self.planner.phase(&name.into())
+    }
+
+    pub fn waits(&self, name: &str) -> Vec<Obstacle> {
+        self.planner.waits(self.cache.as_ref().unwrap_or(&self.cluster.world), &name.into())
+    }
+
+    pub fn status(&self, name: &str) -> NodeMigrationStatus {
+        self.cluster.world.migration(name).map(|run| run.status.clone()).unwrap_or_default()
+    }
+
+    /// Everything in memory is lost, but requests that have left may still land.
+    pub fn crash(&mut self) {
+        (self.planner, self.alive, self.wake_at) = (Planner::default(), false, None);
+        self.life += 1;
+        let delay = Span::millis(self.dice.u64(..15_000));
+        self.send(self.cluster.now + delay, Message::Restart);
+    }
+
+    /// Runs until nothing more will happen without a person.
+    pub fn settle(&mut self) {
+        self.run_until(|_| false);
+    }
+
+    /// Returns whether `done` came true before everything stopped.
+    pub fn run_until(&mut self, mut done: impl FnMut(&Self) -> bool) -> bool {
+        self.last_change = self.last_change.max(self.cluster.now);
+        loop {
+            self.step(self.cluster.now);
+            if done(self) {
+                return true;
+            }
+            match self.next_moment().filter(|next| *next - self.last_change <= PATIENCE || self.expects_more()) {
+                Some(next) => self.cluster.advance(next),
+                None => return false,
+            }
+        }
+    }
+
+    /// Lets time pass, whether or not anything happens.
+    pub fn run_for(&mut self, span: Span) {
+        let end = self.cluster.now + span;
+        self.step(self.cluster.now);
+        while self.cluster.now < end {
+            self.step(self.next_moment().map_or(end, |next| next.min(end)));
+        }
+    }
+
+    fn next_moment(&self) -> Option<Time> {
+        let arrival = self.network.first_key_value().map(|((at, _), _)| *at);
+        [self.cluster.next_event(), arrival, self.wake_at].into_iter().flatten().min()
+    }
+
+    /// The planner polls a failing check and retries a refused write for ever, and neither is progress.
+    fn expects_more(&self) -> bool {
+        let settling =
+            |run: &Name| self.waits(run).iter().any(|wait| wait.finding.reason == repot_api::Reason::Settling);
+        self.cluster.next_event().is_some() || !self.alive || self.runs.iter().any(settling)
+    }
+
+    fn step(&mut self, now: Time) {
+        loop {
+            self.cluster.advance(now);
+            let mut stirred = self.wake_at.is_some_and(|at| at <= now);
+            for change in self.cluster.take_changes() {
+                stirred |= self.publish(change);
+            }
+            // One message's effects are published before the next is handled, as the planner reads the World.
+            while let Some(entry) = self.network.first_entry().filter(|entry| entry.key().0 <= now) {
+                let (life, message) = entry.remove();
+                stirred = true;
+                self.receive(life, message);
+                for change in self.cluster.take_changes() {
+                    self.publish(change);
+                }
+            }
+            if !stirred {
+                return;
+            }
+            if self.alive && self.cluster.next_event().is_none_or(|next| next > now) {
+                self.plan();
+            } else if self.alive {
+                self.wake_at = Some(now);
+            }
+        }
+    }
+
+    /// Returns whether the planner has seen it.
+    fn publish(&mut self, change: Change) -> bool {
+        let now = self.cluster.now;
+        self.last_change = now;
+        if self.cache.is_none() {
+            self.planner.notice(&self.cluster.world, &change);
+            return true;
+        }
+        let Some((kind, key)) = change.versions().next().map(Object::identity) else { return false };
+        let lag = Span::millis(self.dice.u64(..=self.faults.watch_lag.as_millis()));
+        let at = self.watched_until.entry(kind).or_default();
+        *at = (now + lag).max(*at);
+        let at = *at;
+        self.send(at, Message::Watch(change.new.map_or(Delta::Remove(kind, key), Delta::Put)));
+        false
+    }
+
+    fn send(&mut self, at: Time, message: Message) {
+        self.sent += 1;
+        self.network.insert((at, self.sent), (self.life, message));
+    }
+
+    fn transmit(&mut self, message: Message) {
+        let delay = Span::millis(self.dice.u64(..=self.faults.latency.as_millis()));
+        self.send(self.cluster.now + delay, message);
+    }
+
+    fn receive(&mut self, life: u32, message: Message) {
+        let (now, heard) = (self.cluster.now, self.alive && life == self.life);
+        match message {
+            Message::Write(request) => self.write(request, heard),
+            Message::Restart => self.restart(),
+            _ if !heard => {}
+            Message::Outcome(request, outcome) => self.planner.report(&request, &outcome, now),
+            Message::Read(request) => {
+                let fact = self.read(&request);
+                self.transmit(Message::Fact(request, fact));
+            }
+            Message::Fact(request, fact) => {
+                self.planner.learn(self.cache.as_ref().unwrap_or(&self.cluster.world), &request, fact, now);
+            }
+            Message::Watch(delta) => {
+                let Some(cache) = &mut self.cache else { return };
+                let change = cache.apply(delta);
+                self.planner.notice(cache, &change);
+            }
+        }
+    }
+
+    fn write(&mut self, request: Request<Action>, heard: bool) {
+        let reply_lost = self.dice.f64() < self.faults.lost_replies;
+        let lands = !reply_lost || self.dice.bool();
+        let outcome = if lands { self.cluster.perform(&request.run, &request.what) } else { Outcome::Stale };
+        self.writes += usize::from(lands);
+        if matches!(outcome, Outcome::Done(_)) || reply_lost {
+            self.last_change = self.cluster.now;
+        }
+        if heard && (self.faults.crash_after == Some(self.writes) || self.dice.f64() < self.faults.crashes) {
+            self.crash();
+        } else if heard {
+            self.transmit(Message::Outcome(
+                request,
+                if reply_lost { Outcome::Unknown("timed out".into()) } else { outcome },
+            ));
+        }
+    }
+
+    fn read(&self, request: &Request<Probe>) -> Fact {
+        let (cluster, world) = (&self.cluster, &self.cluster.world);
+        match &request.what {
+            Probe::Journal => Fact::Journal(cluster.journals.get(&request.run).cloned().unwrap_or_default()),
+            Probe::Health { pod, .. } => Fact::Health(cluster.health(pod)),
+            Probe::Occupants(nodes) => {
+                Fact::Occupants(nodes.iter().flat_map(|node| world.pods().on(node)).cloned().collect())
+            }
+            Probe::Rehearsal if self.rehearsing => Fact::Rehearsal(Vec::new()),
+            Probe::Rehearsal => match world.migration(&request.run).map(|run| &run.spec) {
+                Some(Ok(spec)) => {
+                    let scenario = Scenario {
+                        verdicts: Some(cluster.verdicts.clone().into_iter().collect()),
+                        ..Scenario::at(cluster.now)
+                    };
+                    Fact::Rehearsal(rehearse(world.clone(), &request.run, spec, scenario).blockers)
+                }
+                _ => Fact::Failed("the run is gone".into()),
+            },
+        }
+    }
+
+    fn restart(&mut self) {
+        self.life += 1;
+        (self.alive, self.wake_at, self.last_change) = (true, Some(self.cluster.now), self.cluster.now);
+        self.cache.iter_mut().for_each(|cache| *cache = self.cluster.world.clone());
+        self.runs.iter().for_each(|run| self.planner.drive(&self.cluster.world, run));
+    }
+
+    fn plan(&mut self) {
+        let plan = self.planner.plan(self.cache.as_ref().unwrap_or(&self.cluster.world), self.cluster.now);
+        self.wake_at = plan.wake_at;
+        plan.actions.into_iter().for_each(|request| self.transmit(Message::Write(request)));
+        plan.probes.into_iter().for_each(|request| self.transmit(Message::Read(request)));
+        if !self.rehearsing {
+            self.runs.clone().iter().for_each(|run| self.store_status(run));
+        }
+    }
+
+    fn store_status(&mut self, name: &Name) {
+        let Some(run) = self.cluster.world.migration(name).cloned() else { return };
+        let world = self.cache.as_ref().unwrap_or(&self.cluster.world);
+        if let Some(status) =
+            self.planner.status(world, name, &run.status, self.cluster.now).filter(|new| *new != run.status)
+        {
+            self.cluster.put(Object::Migration(Arc::new(Migration { status, ..(*run).clone() })));
+        }
+    }
+}

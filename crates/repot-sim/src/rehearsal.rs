@@ -1,0 +1,248 @@
+//! A rehearsal: the real planner, run to the end on a copy of the cluster.
+
+mod stage;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use repot_api::journal::{Entry, Event, Method};
+use repot_api::migration::{Approval, Exception, Gate, NodeMigrationSpec, Phase};
+use repot_api::{Finding, Name, ObjectRef, Reason, Time};
+use repot_core::fit::Shortfall;
+use repot_core::migration::{Obstacle, admission_blockers, advise};
+use repot_core::model::Key;
+use repot_core::prose::list;
+use repot_core::protocol::{Page, Verdict};
+use repot_core::world::World;
+use serde::Serialize;
+
+use crate::Driver;
+
+/// What a rehearsal is told beyond the World.
+#[derive(Clone, Debug, Default)]
+pub struct Scenario {
+    pub now: Time,
+    /// By pod UID, the answers to [`repot_core::migration::first_checks`]. `None` if they could not be asked.
+    pub verdicts: Option<BTreeMap<Name, Verdict>>,
+    /// The journal of the stored run, if the rehearsal is to resume it.
+    pub journal: Vec<Page>,
+    /// A zone whose nodes all die as the run begins.
+    pub lost_zone: Option<Name>,
+}
+
+impl Scenario {
+    pub fn at(now: Time) -> Self {
+        Self { now, ..Self::default() }
+    }
+}
+
+/// What `repot plan -o json` prints, so a released format.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rehearsal {
+    /// In the order in which they begin. With blockers, those that could be made all the same.
+    pub moves: Vec<PlannedMove>,
+    pub blockers: Vec<Finding>,
+    pub warnings: Vec<Finding>,
+    pub not_checked: Vec<String>,
+    pub estimate_seconds: u64,
+    /// The nodes that the new pool lacks.
+    pub shortfall: Vec<Shortfall>,
+    /// Exceptions that would answer blockers.
+    pub exceptions: Vec<Exception>,
+    /// The run is under way already, so its blockers are only waits.
+    pub resumes: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PlannedMove {
+    pub namespace: Name,
+    pub pod: Name,
+    pub from: Name,
+    pub to: Name,
+    pub method: Method,
+    pub group: ObjectRef,
+    pub phase: Name,
+    /// From the start of the run.
+    pub start_seconds: u64,
+}
+
+pub fn rehearse(world: World, name: &Name, spec: &NodeMigrationSpec, mut scenario: Scenario) -> Rehearsal {
+    let course = Course::of(&scenario.journal);
+    if course.ended && !(spec.rollback && course.may_roll_back) {
+        scenario.journal.clear();
+    }
+    let resumes = Course::of(&scenario.journal).started;
+    let backward = resumes && (spec.rollback || course.backward);
+    let advice = advise(&world, name, spec, backward);
+    let mut rehearsal =
+        Rehearsal { warnings: advice.warnings, not_checked: advice.not_checked, resumes, ..Rehearsal::default() };
+    if !resumes {
+        rehearsal.blockers = admission_blockers(&world, name, spec);
+    }
+    rehearsal.not_checked.extend(assumptions(spec, &scenario));
+    // Without both pools, every pod would be reported as having nowhere to go.
+    if rehearsal.blockers.iter().all(|blocker| blocker.reason != Reason::NoMatchingNodes) {
+        rehearsal.play(world, name, spec, scenario, backward);
+    }
+    rehearsal
+}
+
+#[derive(Default)]
+struct Course {
+    started: bool,
+    backward: bool,
+    ended: bool,
+    may_roll_back: bool,
+}
+
+impl Course {
+    fn of(journal: &[Page]) -> Self {
+        let mut course = Self::default();
+        for entry in entries(journal) {
+            match entry.event {
+                Event::Started => course.started = true,
+                Event::RollbackBegan => (course.backward, course.ended) = (true, false),
+                Event::Ended { outcome } => {
+                    (course.ended, course.may_roll_back) = (true, outcome == repot_api::journal::Outcome::Done)
+                }
+                _ => {}
+            }
+        }
+        course
+    }
+}
+
+fn entries(journal: &[Page]) -> impl Iterator<Item = &Entry> {
+    let mut pages: Vec<&Page> = journal.iter().collect();
+    pages.sort_by_key(|page| page.spec.number);
+    pages.into_iter().flat_map(|page| &page.spec.entries)
+}
+
+fn assumptions(spec: &NodeMigrationSpec, scenario: &Scenario) -> Vec<String> {
+    let checked = list(spec.workloads.iter().filter(|rule| rule.health.is_some()).map(|rule| &rule.name));
+    let mut notes = Vec::new();
+    if !checked.is_empty() {
+        notes.extend(
+            scenario
+                .verdicts
+                .is_none()
+                .then(|| format!("the health checks of {checked}, which a snapshot cannot answer")),
+        );
+        notes.push(format!(
+            "how long the members of {checked} take to pass their check once Ready, which the estimate leaves out"
+        ));
+    }
+    if spec.placeholders.is_some() {
+        notes.push("that the autoscaler adds nodes like those of the new pool, in any zone, within a minute".into());
+    }
+    notes
+}
+
+impl Rehearsal {
+    fn play(&mut self, world: World, name: &Name, spec: &NodeMigrationSpec, scenario: Scenario, backward: bool) {
+        let (known_entries, zone_is_lost) = (entries(&scenario.journal).count(), scenario.lost_zone.is_some());
+        let mut driver = Driver::rehearsing(stage::set(world, name, spec, scenario, backward));
+        let began = driver.cluster.now;
+        driver.start(name, NodeMigrationSpec { paused: false, ..spec.clone() });
+        let mut excepted = BTreeSet::new();
+        // Exceptions show only while their groups are on the board: at the fence, and as the run ends.
+        for phase in [Phase::Fencing, Phase::Moving] {
+            driver.run_until(|driver| driver.phase(name).is_some_and(|now| now == phase || is_past(now, phase)));
+            excepted.extend(driver.planner.exceptions_in_force(name));
+        }
+        let mut idle = repot_api::Span::ZERO;
+        let waits = loop {
+            driver.settle();
+            let (waits, stopped) = (driver.waits(name), driver.last_change);
+            if !lend_a_hand(&mut driver, name, &waits) {
+                self.estimate_seconds = ((stopped - began).as_millis().saturating_sub(idle.as_millis())).div_ceil(1000);
+                break waits;
+            }
+            idle = idle + (driver.cluster.now - stopped);
+            excepted.extend(driver.planner.exceptions_in_force(name));
+        };
+        self.warnings.extend(excepted);
+        self.shortfall = driver.planner.shortfall(&driver.cluster.world);
+        self.moves =
+            moves(entries(driver.cluster.journals.get(name).map_or(&[], Vec::as_slice)).skip(known_entries), began);
+        self.judge(waits, zone_is_lost);
+    }
+
+    /// Sorts what the run was left waiting for into blockers and warnings.
+    fn judge(&mut self, waits: Vec<Obstacle>, zone_is_lost: bool) {
+        let was_so_before =
+            |reason| matches!(reason, Reason::BrokenBeforeRun | Reason::Terminating | Reason::NodeNotReady);
+        let is_explained = !self.blockers.is_empty()
+            || waits.iter().any(|wait| wait.finding.reason.blocks() || was_so_before(wait.finding.reason));
+        for Obstacle { finding, exception } in waits {
+            let repeats = |known: &Finding| (known.reason, &known.object) == (finding.reason, &finding.object);
+            if finding.reason.blocks() || zone_is_lost || !is_explained {
+                self.exceptions.extend(exception);
+                if !self.blockers.iter().any(|known| known.reason == finding.reason && finding.object.kind == "Node") {
+                    self.blockers.push(finding);
+                }
+            } else if was_so_before(finding.reason) {
+                self.warnings.retain(|known| !repeats(known));
+                self.warnings.push(finding);
+            }
+        }
+        for findings in [&mut self.blockers, &mut self.warnings] {
+            findings.sort();
+            findings.dedup();
+        }
+        self.exceptions.sort();
+        self.exceptions.dedup();
+    }
+}
+
+fn is_past(now: Phase, phase: Phase) -> bool {
+    !matches!(now, Phase::Pending | Phase::Preparing) && (phase == Phase::Fencing || now != Phase::Fencing)
+}
+
+/// Does what a person or time would do next, if anything. A run that lacks room goes on, to find its other blockers.
+fn lend_a_hand(driver: &mut Driver, name: &Name, waits: &[Obstacle]) -> bool {
+    let with = |reason| waits.iter().filter(move |wait| wait.finding.reason == reason).map(|wait| &wait.finding.object);
+    if driver.planner.press_on(name) {
+        driver.steer(name, |_| {});
+        return true;
+    }
+    if with(Reason::ApprovalNeeded).next().is_some() {
+        driver.steer(name, |spec| spec.approvals.push(Approval { gate: Gate::Canary, by: None }));
+        return true;
+    }
+    let jobs: Vec<_> =
+        with(Reason::JobRunning).filter_map(|pod| driver.cluster.world.pods().get(&Key::of(pod)).cloned()).collect();
+    jobs.iter().for_each(|pod| driver.cluster.finish(pod));
+    !jobs.is_empty()
+}
+
+fn moves<'a>(entries: impl Iterator<Item = &'a Entry>, began: Time) -> Vec<PlannedMove> {
+    let (mut moves, mut by_uid) = (Vec::new(), rustc_hash::FxHashMap::default());
+    for entry in entries {
+        match &entry.event {
+            Event::MoveBegan(intent) => {
+                by_uid.insert(&intent.uid, moves.len());
+                moves.push(Some(PlannedMove {
+                    namespace: intent.pod.namespace.clone(),
+                    pod: intent.pod.name.clone(),
+                    from: intent.from.clone(),
+                    to: intent.to.clone(),
+                    method: intent.method,
+                    group: intent.group.clone(),
+                    phase: intent.phase.clone(),
+                    start_seconds: (entry.at - began).as_seconds(),
+                }));
+            }
+            Event::MoveEnded(end) => {
+                let Some(slot) = by_uid.get(&end.uid).map(|index| &mut moves[*index]) else { continue };
+                *slot = slot
+                    .take()
+                    .filter(|_| !end.withdrawn)
+                    .map(|made| PlannedMove { to: end.node.clone().unwrap_or(made.to.clone()), ..made });
+            }
+            _ => {}
+        }
+    }
+    moves.into_iter().flatten().collect()
+}

@@ -1,0 +1,98 @@
+//! Sample clusters, for the demo and for tests.
+
+mod app;
+
+use std::sync::Arc;
+
+pub use app::App;
+use repot_api::migration::{NodeMigrationSpec, WorkloadRule};
+use repot_api::{Labels, Name, Requirement, Selector, Span, Time};
+use repot_core::model::{HOSTNAME, Kind, Node, Object, Quantity, Resources, Version, ZONE};
+use repot_core::world::World;
+
+use crate::checker::Promise;
+use crate::cluster::Election;
+use crate::{Checker, Cluster};
+
+pub const OLD: &str = "blue";
+pub const NEW: &str = "green";
+const VERSION: Version = Version { major: 1, minor: 34 };
+/// When the pods of a sketch were created. Its clock starts a day later.
+const CREATED: Time = Time(1_767_225_600_000);
+
+pub fn pool(name: &str) -> Selector {
+    Selector(vec![Requirement::equals("pool", name)])
+}
+
+fn resources(millicores: i64, pods: i64) -> Resources {
+    [("cpu", Quantity(Quantity::units(1).0 / 1000 * millicores)), ("pods", Quantity::units(pods))].into_iter().collect()
+}
+
+pub fn node(name: &str, pool: &str, zone: &str, cores: i64) -> Node {
+    Node {
+        name: name.into(),
+        resource_version: "1".into(),
+        labels: Labels::from_iter([("pool", pool), (ZONE, zone), (HOSTNAME, name)]),
+        allocatable: resources(cores * 1000, 110),
+        ready: true,
+        kubelet: Some(VERSION),
+        ..Node::default()
+    }
+}
+
+/// A cluster with applications on the pool [`OLD`], and the run that moves them to [`NEW`].
+#[derive(Clone, Debug)]
+pub struct Sketch {
+    pub cluster: Cluster,
+    pub spec: NodeMigrationSpec,
+    pub promises: Vec<Promise>,
+}
+
+impl Default for Sketch {
+    fn default() -> Self {
+        let mut world = World::default();
+        (world.server_version, world.known_kinds) = (Some(VERSION), Kind::ALL.iter().copied().collect());
+        let mut cluster = Cluster::predictable(world, CREATED + Span::minutes(24 * 60));
+        cluster.elections.push(Election::cloud_native_pg());
+        Self { cluster, spec: NodeMigrationSpec::between(pool(OLD), pool(NEW)), promises: Vec::new() }
+    }
+}
+
+impl Sketch {
+    /// Both pools, each with one node of four cores in each of three zones.
+    pub fn three_zones() -> Self {
+        Self::default().pool(OLD, &["a", "b", "c"], 4).pool(NEW, &["a", "b", "c"], 4)
+    }
+
+    /// One node for each entry of `zones`, named like `blue-0`.
+    pub fn pool(mut self, name: &str, zones: &[&str], cores: i64) -> Self {
+        for zone in zones {
+            let number = self.cluster.world.nodes().filter(|node| node.labels.has("pool", name)).count();
+            self.cluster.put(Object::Node(Arc::new(node(&format!("{name}-{number}"), name, zone, cores))));
+        }
+        self
+    }
+
+    /// Members for which the old pool has no place are left out, and the replica count with them.
+    pub fn app(mut self, app: App) -> Self {
+        app.deploy(&mut self);
+        self
+    }
+
+    pub fn rule(&mut self, name: &str) -> Option<&mut WorkloadRule> {
+        self.spec.workloads.iter_mut().find(|rule| rule.name == name)
+    }
+
+    /// The cluster, left to chance and under a checker.
+    pub fn seeded(&self, seed: u64) -> Cluster {
+        let mut cluster = self.cluster.clone();
+        cluster.advance(cluster.now);
+        cluster.seed(seed);
+        cluster.checker = Some(Box::new(Checker::new(&cluster, pool(OLD), pool(NEW), self.promises.clone())));
+        cluster
+    }
+}
+
+fn app_selector(name: &Name) -> Selector {
+    Selector(vec![Requirement::equals("app", name)])
+}

@@ -1,0 +1,167 @@
+//! What a plan refuses, what it only warns of, and the exceptions that answer it.
+
+use std::sync::Arc;
+
+use repot_api::migration::{NodeMigrationSpec, Phase, Remedy};
+use repot_api::{Reason, Span};
+use repot_core::model::{HOSTNAME, NodeRules, Rollout, Taint, Toleration, Version, ZONE};
+use repot_core::protocol::Verdict;
+use repot_sim::sketch::{App, NEW, OLD, Sketch, pool};
+use repot_sim::{Scenario, rehearse};
+
+use crate::trial::*;
+
+fn troubled() -> Sketch {
+    let tolerates_all = NodeRules {
+        tolerations: vec![Toleration { operator: "Exists".into(), ..Toleration::default() }],
+        ..NodeRules::default()
+    };
+    Sketch::three_zones()
+        .app(App::stateful("lone", 1).needs(0))
+        .app(App::deployment("recreate", 1).needs(0).with(|app| app.rollout = Rollout::Recreate))
+        .app(App::new("Pod", "bare", 1))
+        .app(App::stateful("local", 2).disks_tied_to(HOSTNAME))
+        .app(App::stateful("frozen", 2).max_unavailable(0))
+        .app(App::deployment("anywhere", 2).with(|app| app.spec.rules = Arc::new(tolerates_all)))
+        .app(App::stateful("fine", 3))
+}
+
+#[test]
+fn all_blockers_come_at_once_and_a_blocked_run_changes_nothing() {
+    let sketch = troubled();
+    let found: Vec<String> =
+        plan(&sketch).blockers.iter().map(|found| format!("{} {}", found.reason, found.object)).collect();
+    let expected = [
+        "VolumePinned Pod prod/local-0",
+        "VolumePinned Pod prod/local-1",
+        "BudgetNeverAllows PodDisruptionBudget prod/frozen",
+        "LoneStatefulReplica StatefulSet prod/lone",
+        "LoneStatefulReplica Deployment prod/recreate",
+        "NoController Pod prod/bare-0",
+        "ToleratesFence Deployment prod/anywhere",
+    ];
+    assert_eq!(found, expected);
+    let mut driver = begin(&sketch);
+    driver.ends(Phase::Blocked);
+    assert_eq!(driver.writes, 0);
+}
+
+#[test]
+fn the_exceptions_that_a_plan_offers_clear_it() {
+    let mut sketch = troubled();
+    sketch.spec.exceptions = plan(&sketch).exceptions;
+    sketch.spec.validate().unwrap();
+    let plan = plan(&sketch);
+    assert_eq!(plan.blockers, []);
+    assert_eq!(reasons(&plan.warnings), [Reason::DowntimeAllowed, Reason::LeftBehind]);
+    let driver = complete(&sketch);
+    assert_eq!((driver.pods_in(NEW), driver.pods_in(OLD)), (5, 7));
+    assert_eq!(driver.status(RUN).left_behind, 7);
+}
+
+#[test]
+fn pending_moves_count_together_and_the_shortfall_is_nodes_per_zone() {
+    let sketch = Sketch::default().pool(OLD, &["a", "a", "a"], 4).pool(NEW, &["a", "b"], 4);
+    let sketch = sketch.app(App::stateful("db", 3).disks_tied_to(ZONE).cpu(3000));
+    let found = blocker(&sketch, Reason::NowhereToLand);
+    assert!(found.message.contains("cpu") && found.fix.contains("2 nodes in zone a"), "{found:?}");
+    assert_eq!(plan(&sketch).blockers.len(), 2);
+}
+
+#[test]
+fn a_taint_on_the_new_pool_is_named() {
+    let sketch =
+        edit_nodes(Sketch::three_zones(), NEW, |node| node.controls.taints.push(Taint::no_schedule("dedicated")));
+    assert!(
+        blocker(&sketch.app(App::deployment("web", 4)), Reason::NowhereToLand).message.contains("dedicated:NoSchedule")
+    );
+}
+
+#[test]
+fn a_pod_may_land_on_a_node_in_neither_pool() {
+    let sketch = Sketch::default().pool(OLD, &["a", "b"], 4).pool(NEW, &["a"], 4).pool("other", &["b"], 4);
+    assert_eq!(complete(&sketch.app(App::stateful("db", 2).disks_tied_to(ZONE))).pods_in("other"), 1);
+}
+
+#[test]
+fn faults_of_the_pools_block_the_run() {
+    let sketch = || Sketch::three_zones().app(App::stateful("db", 2));
+    let with_pools = |from: &str, to: &str| Sketch {
+        spec: NodeMigrationSpec::between(from.parse().unwrap(), to.parse().unwrap()),
+        ..sketch()
+    };
+    assert!(blocker(&with_pools("pool=bleu", "pool=green"), Reason::NoMatchingNodes).message.contains("pool=blue"));
+    assert!(reasons(&plan(&with_pools("pool", "pool=green")).blockers).contains(&Reason::PoolsOverlap));
+    let ahead = edit_nodes(sketch(), NEW, |node| node.kubelet = Version::parse("1.35"));
+    assert_eq!(blocker(&ahead, Reason::VersionSkew).fix, "upgrade the control plane first");
+}
+
+#[test]
+fn a_pool_that_another_run_holds_is_refused_and_other_pools_move_beside_it() {
+    let sketch = Sketch::three_zones().app(App::stateful("db", 3)).pool("red", &["a"], 4).pool("pink", &["a"], 4);
+    let mut driver = begin(&sketch);
+    driver.until(|driver| driver.checker().stops == 1);
+    driver.start("rival", NodeMigrationSpec::between(pool(OLD), pool("pink")));
+    driver.until(|driver| driver.phase("rival") == Some(Phase::Blocked));
+    assert_eq!(driver.waits("rival")[0].finding.reason, Reason::PoolHeld);
+    let beside = NodeMigrationSpec::between(pool("red"), pool("pink"));
+    assert_eq!(
+        rehearse(driver.cluster.world.clone(), &"beside".into(), &beside, Scenario::at(driver.cluster.now)).blockers,
+        []
+    );
+}
+
+#[test]
+fn a_health_check_that_reaches_no_member_blocks_and_one_that_was_not_asked_is_noted() {
+    let sketch = Sketch::three_zones().app(App::stateful("db", 3).quorum(Span::ZERO));
+    assert!(plan(&sketch).not_checked.iter().any(|note| note.contains("health checks of db")));
+    let silent =
+        sketch.cluster.world.pods().all().map(|pod| (pod.uid.clone(), Verdict::Unreachable("no route".into())));
+    let scenario = Scenario { verdicts: Some(silent.collect()), ..Scenario::at(sketch.cluster.now) };
+    let plan = rehearse(sketch.cluster.world.clone(), &RUN.into(), &sketch.spec, scenario);
+    assert_eq!(reasons(&plan.blockers), [Reason::HealthCheckUnreachable]);
+}
+
+#[test]
+fn scratch_space_marks_and_finalizers_only_warn() {
+    let app = App::stateful("db", 2).with(|app| (app.spec.empty_dir, app.spec.host_path) = (true, true));
+    let sketch = edit_pod(Sketch::three_zones().app(app), "db-0", |pod| {
+        (pod.do_not_evict, pod.finalizers) = (Some("karpenter.sh/do-not-disrupt"), vec!["example.com/hold".into()]);
+    });
+    let plan = plan(&sketch);
+    assert_eq!((plan.blockers, plan.moves.len()), (vec![], 2));
+    assert_eq!(reasons(&plan.warnings), [Reason::EmptyDir, Reason::HostPath, Reason::DoNotEvict, Reason::Finalizer]);
+    assert!(begin(&sketch).waits_for(Reason::Finalizer).message.contains("example.com/hold"));
+}
+
+#[test]
+fn losing_a_zone_shows_where_the_run_would_stop() {
+    let sketch = Sketch::three_zones().app(App::stateful("db", 3).disks_tied_to(ZONE)).app(App::deployment("web", 2));
+    let scenario = Scenario { lost_zone: Some("c".into()), ..Scenario::at(sketch.cluster.now) };
+    let plan = rehearse(sketch.cluster.world.clone(), &RUN.into(), &sketch.spec, scenario);
+    assert!(plan.blockers.iter().any(|found| found.object.name == "db-2"), "{:#?}", plan.blockers);
+    assert!(plan.moves.iter().all(|made| made.pod.starts_with("web")) && plan.moves.len() == 2, "{:#?}", plan.moves);
+}
+
+#[test]
+fn on_a_resume_the_runs_own_fence_and_spares_are_no_blockers() {
+    let sketch = Sketch::three_zones().app(App::deployment("web", 1)).app(App::stateful("db", 3).disks_tied_to(ZONE));
+    let mut driver = begin(&sketch);
+    for stops in 1..4 {
+        driver.until(|driver| driver.checker().stops >= stops);
+        let scenario = Scenario { journal: driver.cluster.journals[RUN].clone(), ..Scenario::at(driver.cluster.now) };
+        let plan = rehearse(driver.cluster.world.clone(), &RUN.into(), &sketch.spec, scenario);
+        assert_eq!((plan.resumes, plan.blockers), (true, vec![]), "after {stops} stops");
+    }
+}
+
+#[test]
+fn allowing_downtime_never_overrides_a_disruption_budget() {
+    let sketch = Sketch::three_zones().app(App::stateful("lone", 1).min_available(1));
+    let sketch = except(
+        except(sketch, Reason::LoneStatefulReplica, Remedy::AllowDowntime),
+        Reason::BudgetNeverAllows,
+        Remedy::AllowDowntime,
+    );
+    blocker(&sketch, Reason::BudgetNeverAllows);
+}

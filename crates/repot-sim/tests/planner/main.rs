@@ -1,0 +1,9 @@
+//! The real planner on the simulated cluster.
+
+mod blockers;
+mod field_reports;
+mod generated;
+mod moves;
+mod properties;
+mod steering;
+mod trial;

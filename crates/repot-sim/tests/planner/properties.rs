@@ -1,0 +1,156 @@
+//! Generated clusters under the invariant checker. `REPOT_SEEDS=FIRST..END` runs other seeds, or more.
+
+use std::ops::Range;
+
+use repot_api::Span;
+use repot_api::migration::Phase;
+use repot_sim::Driver;
+use repot_sim::drain::drain;
+use repot_sim::driver::Faults;
+use repot_sim::sketch::{NEW, OLD, Sketch, pool};
+
+use crate::generated::cluster;
+use crate::trial::*;
+
+fn seeds(default: Range<u64>) -> Range<u64> {
+    let Ok(given) = std::env::var("REPOT_SEEDS") else { return default };
+    let (first, end) = given.split_once("..").expect("REPOT_SEEDS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// Tries each cluster whose plan is clear, and reports every seed that fails.
+fn for_clear_plans(default: Range<u64>, mut trial: impl FnMut(u64, &Sketch) -> Result<(), String>) {
+    let seeds = seeds(default);
+    let clear: Vec<_> = seeds
+        .clone()
+        .map(|seed| (seed, cluster(seed)))
+        .filter(|(_, sketch)| plan(sketch).blockers.is_empty())
+        .collect();
+    assert!(clear.len() * 3 >= seeds.count(), "too few generated clusters can be moved: {}", clear.len());
+    let failures: Vec<String> = clear
+        .iter()
+        .filter_map(|(seed, sketch)| Some(format!("seed {seed}: {}", trial(*seed, sketch).err()?)))
+        .collect();
+    assert!(failures.is_empty(), "{} of {} failed:\n{}", failures.len(), clear.len(), failures.join("\n"));
+}
+
+fn verdict(driver: &mut Driver, phase: Phase) -> Result<(), String> {
+    driver.settle();
+    let checker = driver.checker();
+    let pending = driver.cluster.world.pods().all().find(|pod| pod.node.is_none());
+    match (driver.phase(RUN), driver.waits(RUN).first()) {
+        _ if !checker.violations.is_empty() => Err(format!("{:?}", checker.violations)),
+        _ if pending.is_some() => Err(format!("{} is stranded", pending.unwrap().key)),
+        (ended, _) if ended == Some(phase) => Ok(()),
+        (stuck, wait) => Err(format!(
+            "stuck in {stuck:?}: {:?}",
+            wait.map(|wait| (wait.finding.object.to_string(), &wait.finding.message))
+        )),
+    }
+}
+
+fn rough(seed: u64) -> Faults {
+    Faults {
+        seed,
+        watch_lag: Span::seconds(2),
+        latency: Span::millis(300),
+        lost_replies: 0.05,
+        crashes: 0.05,
+        crash_after: None,
+    }
+}
+
+#[test]
+fn a_clear_plan_completes_wherever_the_scheduler_puts_the_pods() {
+    for_clear_plans(0..150, |seed, sketch| {
+        let mut driver = begin_with(sketch, Faults { seed, ..Faults::default() });
+        verdict(&mut driver, Phase::Done)?;
+        let (planned, made) = (plan(sketch).moves.len(), driver.checker().stops);
+        (planned == made).then_some(()).ok_or(format!("{planned} moves were planned and {made} made"))
+    });
+}
+
+#[test]
+fn a_run_completes_through_stale_reads_lost_replies_and_crashes() {
+    for_clear_plans(0..150, |seed, sketch| verdict(&mut begin_with(sketch, rough(seed)), Phase::Done));
+}
+
+#[test]
+fn a_crash_after_any_one_write_loses_nothing() {
+    for_clear_plans(0..6, |seed, sketch| {
+        let faults = Faults { seed, watch_lag: Span::millis(500), latency: Span::millis(50), ..Faults::default() };
+        let mut whole = begin_with(sketch, faults.clone());
+        whole.settle();
+        (1..=whole.writes).try_for_each(|write| {
+            let mut driver = begin_with(sketch, Faults { crash_after: Some(write), ..faults.clone() });
+            verdict(&mut driver, Phase::Done).map_err(|why| format!("after write {write}: {why}"))
+        })
+    });
+}
+
+#[test]
+fn an_abort_at_any_moment_leaves_nothing_behind() {
+    for_clear_plans(0..100, |seed, sketch| {
+        let mut driver = begin_with(sketch, rough(seed));
+        driver.run_for(Span::millis(fastrand::Rng::with_seed(seed).u64(..40_000)));
+        driver.steer(RUN, |spec| spec.abort = true);
+        driver.settle();
+        let too_late = driver.phase(RUN) == Some(Phase::Done);
+        verdict(&mut driver, if too_late { Phase::Done } else { Phase::Aborted })
+    });
+}
+
+#[test]
+fn a_rollback_at_any_moment_keeps_the_invariants() {
+    let mut completed = 0;
+    for_clear_plans(0..100, |seed, sketch| {
+        let mut driver = begin_with(sketch, rough(seed));
+        driver.run_for(Span::millis(fastrand::Rng::with_seed(seed).u64(..90_000)));
+        driver.steer(RUN, |spec| spec.rollback = true);
+        driver.settle();
+        completed += usize::from(driver.phase(RUN) == Some(Phase::RolledBack) && driver.pods_in(NEW) == 0);
+        // Nobody has rehearsed the way back, so it may lack room. It must then say so.
+        let lacks_room = driver.waits(RUN).iter().any(|wait| wait.finding.reason.blocks());
+        let phase = driver.phase(RUN).filter(|phase| *phase == Phase::Aborted || lacks_room);
+        verdict(&mut driver, phase.unwrap_or(Phase::RolledBack))
+    });
+    assert!(completed > 0);
+}
+
+#[test]
+fn pods_that_fall_ill_midway_are_counted_against_their_budgets() {
+    for_clear_plans(0..100, |seed, sketch| {
+        let (mut driver, mut dice) = (begin_with(sketch, rough(seed)), fastrand::Rng::with_seed(seed));
+        for _ in 0..8 {
+            driver.run_for(Span::millis(dice.u64(..15_000)));
+            let mut ready: Vec<_> = driver.cluster.world.pods().all().filter(|pod| pod.is_ready()).cloned().collect();
+            ready.sort_by(|a, b| a.key.cmp(&b.key));
+            dice.choice(ready)
+                .into_iter()
+                .for_each(|pod| driver.cluster.sicken(&pod, Some(Span::seconds(dice.u64(1..25)))));
+        }
+        verdict(&mut driver, Phase::Done)
+    });
+}
+
+#[test]
+fn the_same_seed_gives_the_same_run() {
+    for_clear_plans(0..10, |seed, sketch| {
+        let [first, second] = [(); 2].map(|()| {
+            let mut driver = begin_with(sketch, rough(seed));
+            driver.settle();
+            driver.cluster.journals
+        });
+        (first == second).then_some(()).ok_or("the journals differ".into())
+    });
+}
+
+#[test]
+fn a_drain_loop_fails_the_same_checker() {
+    let broken = (0..50).filter(|seed| {
+        let mut cluster = cluster(*seed).seeded(*seed);
+        drain(&mut cluster, &pool(OLD), Span::minutes(5));
+        !cluster.checker.unwrap().violations.is_empty()
+    });
+    assert!(broken.count() > 25);
+}
