@@ -140,12 +140,12 @@ impl Driver {
     pub fn run_until(&mut self, mut done: impl FnMut(&Self) -> bool) -> bool {
         self.last_change = self.last_change.max(self.cluster.now);
         loop {
-            self.step(self.cluster.now);
+            while !done(self) && self.step() {}
             if done(self) {
                 return true;
             }
             match self.next_moment().filter(|next| *next - self.last_change <= PATIENCE || self.expects_more()) {
-                Some(next) => self.cluster.advance(next),
+                Some(next) => self.pass_time(next),
                 None => return false,
             }
         }
@@ -154,10 +154,20 @@ impl Driver {
     /// Lets time pass, whether or not anything happens.
     pub fn run_for(&mut self, span: Span) {
         let end = self.cluster.now + span;
-        self.step(self.cluster.now);
-        while self.cluster.now < end {
-            self.step(self.next_moment().map_or(end, |next| next.min(end)));
+        loop {
+            while self.step() {}
+            if self.cluster.now >= end {
+                return;
+            }
+            self.pass_time(self.next_moment().map_or(end, |next| next.min(end)));
         }
+    }
+
+    fn pass_time(&mut self, until: Time) {
+        if self.cluster.next_event().is_some_and(|next| next <= until) {
+            self.last_change = until;
+        }
+        self.cluster.advance(until);
     }
 
     fn next_moment(&self) -> Option<Time> {
@@ -172,31 +182,24 @@ impl Driver {
         self.cluster.next_event().is_some() || !self.alive || self.runs.iter().any(settling)
     }
 
-    fn step(&mut self, now: Time) {
+    /// Delivers what is due at this instant and plans once. Returns whether there was anything to deliver.
+    fn step(&mut self) -> bool {
+        let now = self.cluster.now;
+        let mut stirred = self.wake_at.is_some_and(|at| at <= now);
         loop {
             self.cluster.advance(now);
-            let mut stirred = self.wake_at.is_some_and(|at| at <= now);
             for change in self.cluster.take_changes() {
                 stirred |= self.publish(change);
             }
-            // One message's effects are published before the next is handled, as the planner reads the World.
-            while let Some(entry) = self.network.first_entry().filter(|entry| entry.key().0 <= now) {
-                let (life, message) = entry.remove();
-                stirred = true;
-                self.receive(life, message);
-                for change in self.cluster.take_changes() {
-                    self.publish(change);
-                }
-            }
-            if !stirred {
-                return;
-            }
-            if self.alive && self.cluster.next_event().is_none_or(|next| next > now) {
-                self.plan();
-            } else if self.alive {
-                self.wake_at = Some(now);
-            }
+            let Some(entry) = self.network.first_entry().filter(|entry| entry.key().0 <= now) else { break };
+            let (life, message) = entry.remove();
+            self.receive(life, message);
+            stirred = true;
         }
+        if stirred && self.alive {
+            self.plan();
+        }
+        stirred
     }
 
     /// Returns whether the planner has seen it.
@@ -302,6 +305,7 @@ impl Driver {
         plan.probes.into_iter().for_each(|request| self.transmit(Message::Read(request)));
         if !self.rehearsing {
             self.runs.clone().iter().for_each(|run| self.store_status(run));
+            self.wake_at = self.wake_at.into_iter().chain(self.planner.next_deadline(self.cluster.now)).min();
         }
     }
 

@@ -146,11 +146,15 @@ impl Rehearsal {
         let began = driver.cluster.now;
         driver.start(name, NodeMigrationSpec { paused: false, ..spec.clone() });
         let mut excepted = BTreeSet::new();
-        // Exceptions show only while their groups are on the board: at the fence, and as the run ends.
-        for phase in [Phase::Fencing, Phase::Moving] {
-            driver.run_until(|driver| driver.phase(name).is_some_and(|now| now == phase || is_past(now, phase)));
-            excepted.extend(driver.planner.exceptions_in_force(name));
-        }
+        // Exceptions show only while their groups are on the board, which all are just before the fence.
+        driver.run_until(|driver| !matches!(driver.phase(name), None | Some(Phase::Pending)));
+        driver.run_until(|driver| {
+            let preparing = driver.phase(name) == Some(Phase::Preparing);
+            if preparing || excepted.is_empty() {
+                excepted = driver.planner.exceptions_in_force(name).into_iter().collect();
+            }
+            !preparing
+        });
         let mut idle = repot_api::Span::ZERO;
         let waits = loop {
             driver.settle();
@@ -173,7 +177,8 @@ impl Rehearsal {
     fn judge(&mut self, waits: Vec<Obstacle>, zone_is_lost: bool) {
         let was_so_before =
             |reason| matches!(reason, Reason::BrokenBeforeRun | Reason::Terminating | Reason::NodeNotReady);
-        let is_explained = !self.blockers.is_empty()
+        let is_explained = self.resumes
+            || !self.blockers.is_empty()
             || waits.iter().any(|wait| wait.finding.reason.blocks() || was_so_before(wait.finding.reason));
         for Obstacle { finding, exception } in waits {
             let repeats = |known: &Finding| (known.reason, &known.object) == (finding.reason, &finding.object);
@@ -194,10 +199,6 @@ impl Rehearsal {
         self.exceptions.sort();
         self.exceptions.dedup();
     }
-}
-
-fn is_past(now: Phase, phase: Phase) -> bool {
-    !matches!(now, Phase::Pending | Phase::Preparing) && (phase == Phase::Fencing || now != Phase::Fencing)
 }
 
 /// Does what a person or time would do next, if anything. A run that lacks room goes on, to find its other blockers.

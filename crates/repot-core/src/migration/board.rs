@@ -188,7 +188,8 @@ impl Board {
         for controller in &summary.controllers {
             self.dirty.remove(controller);
         }
-        if summary.look_again {
+        // An idle group is forgotten, so a second look would only ask for a third.
+        if summary.look_again && !summary.is_idle() {
             self.dirty.insert(seed.clone());
         }
         let rule_finished = summary.moves() == 0 && replaced.iter().any(|old| old.rule.is_some() && old.moves() > 0);

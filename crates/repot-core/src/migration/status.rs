@@ -73,6 +73,15 @@ impl Planner {
         each.collect()
     }
 
+    /// When the next wait becomes overdue, so that the status changes although nothing else has.
+    pub fn next_deadline(&self, now: Time) -> Option<Time> {
+        let deadlines = self.runs.values().flat_map(|run| {
+            let patience = run.migration.spec.as_ref().map_or(Span::ZERO, NodeMigrationSpec::stall_after);
+            run.ages.iter().filter(|((reason, _), _)| reason.can_stall()).map(move |(_, since)| *since + patience)
+        });
+        deadlines.filter(|deadline| *deadline > now).min()
+    }
+
     /// `None` while the run's journal is still being read. Only progress changes the result, never time alone,
     /// except that a wait's deadline passes.
     pub fn status(

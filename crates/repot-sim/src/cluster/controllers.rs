@@ -42,6 +42,16 @@ impl Cluster {
         }
     }
 
+    /// For a copy of a cluster that was taken before the pod's ReplicaSet had seen it leave.
+    pub(crate) fn catch_up_replica_set(&mut self, pod: &Arc<Pod>) {
+        let Some(set) = pod.owner.as_ref().and_then(|owner| self.world.workload(owner)) else { return };
+        if set.kind == Kind::ReplicaSet {
+            let hash = pod.spare.as_ref().map(|mark| &mark.hash).or(pod.labels.get(TEMPLATE_HASH));
+            let labels = pod.labels.with(TEMPLATE_HASH, hash.map(Name::as_str));
+            self.soon(Event::Replace(Arc::new(Pod { labels, ..(**pod).clone() })));
+        }
+    }
+
     pub(super) fn notice_gone(&mut self, pod: Arc<Pod>) {
         let lets_it_go = |kind: &str| matches!(kind, "ReplicaSet" | "Job" | "DaemonSet" | "Node" | "NodeMigration");
         if pod.owner.as_ref().is_some_and(|owner| !lets_it_go(&owner.kind)) {

@@ -66,8 +66,12 @@ fn warm_up(cluster: &mut Cluster, pool: &Selector) {
 /// A pod that is merely slow is taken to become Ready. One that is backing off or unschedulable stays so.
 fn resume_pods(cluster: &mut Cluster) {
     let mut restless: Vec<Arc<Pod>> = cluster.world.pods().all().filter(|pod| !pod.is_ready()).cloned().collect();
+    restless.extend(cluster.world.pods().all().filter(|pod| pod.is_ready() && pod.spare.is_some()).cloned());
     restless.sort_by(|a, b| a.key.cmp(&b.key));
     for pod in restless {
+        if pod.terminating || pod.spare.is_some() {
+            cluster.catch_up_replica_set(&pod);
+        }
         let is_new = cluster.now - pod.created < Span::minutes(10) && pod.phase == repot_core::model::PodPhase::Pending;
         match (&pod.node, &pod.trouble) {
             _ if pod.terminating => cluster.shut_down(&pod),
