@@ -1,10 +1,16 @@
 //! The command line. Data goes to standard output, and all else to standard error.
 
+mod abort;
 mod connection;
+mod drive;
 mod failure;
 mod install;
 mod output;
+mod progress;
+mod run;
 mod source;
+mod status;
+mod steer;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -13,6 +19,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 pub use connection::Connection;
 pub use failure::Failure;
 pub use source::Source;
+use steer::{Order, Steer};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -38,6 +45,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Run),
+    Status(status::Status),
+    /// Stop no further pod until the run is resumed
+    Pause(Steer),
+    /// Let a paused run go on
+    Resume(Steer),
+    /// Let a run go on after its canary
+    Approve(Steer),
+    /// Move everything back to the old pool, under the same gates
+    Rollback(Steer),
+    Abort(abort::Abort),
     Install(install::Install),
 }
 
@@ -45,6 +63,13 @@ impl Cli {
     async fn run(self) -> Result<(), Failure> {
         let connection = &self.connection;
         match self.command {
+            Command::Run(run) => run.run(connection).await,
+            Command::Status(status) => status.run(connection).await,
+            Command::Pause(steer) => steer.run(Order::Pause, connection).await,
+            Command::Resume(steer) => steer.run(Order::Resume, connection).await,
+            Command::Approve(steer) => steer.run(Order::Approve, connection).await,
+            Command::Rollback(steer) => steer.run(Order::Rollback, connection).await,
+            Command::Abort(abort) => abort.run(connection).await,
             Command::Install(install) => install.run(connection).await,
         }
     }
@@ -53,7 +78,8 @@ impl Cli {
 pub fn main() -> ExitCode {
     let matches = Cli::command().bin_name(program()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+    // The workers renew the Lease and decode watches while a long pass of the planner has this thread.
+    let outcome = match tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build() {
         Ok(runtime) => {
             let outcome = runtime.block_on(cli.run());
             // A name lookup or a read of standard input may still be blocked, and must not hold up the exit.

@@ -2,6 +2,16 @@
 //!
 //! Nothing here decides what moves or when. That is `repot-core`'s.
 
+pub mod access;
+pub mod api;
 pub mod cli;
+pub mod clock;
 pub mod cluster;
+pub mod controller;
+pub mod execute;
 pub mod input;
+pub mod journal;
+pub mod lease;
+pub mod observe;
+pub mod probe;
+pub mod runs;

@@ -24,7 +24,6 @@ pub fn text(text: &str) -> Result<(), Failure> {
     data(|out| out.write_all(printable(text).as_bytes()))
 }
 
-#[allow(dead_code)]
 pub fn json(value: &impl Serialize) -> Result<(), Failure> {
     data(|out| serde_json::to_writer_pretty(&mut *out, value).map_err(io::Error::from).and_then(|()| writeln!(out)))
 }

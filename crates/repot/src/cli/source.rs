@@ -42,6 +42,11 @@ impl Source {
         }
     }
 
+    /// The name, if it was given without selectors, which only `run` allows.
+    pub fn name_alone(&self) -> Option<&str> {
+        self.name.as_deref().filter(|_| self.from.is_none())
+    }
+
     /// Standard input then cannot also carry a snapshot, or the answer to a question.
     pub fn reads_stdin(&self) -> bool {
         self.file.as_deref().is_some_and(input::is_stdin)

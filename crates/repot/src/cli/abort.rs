@@ -1,0 +1,95 @@
+//! `repot abort`.
+
+use std::time::Duration;
+
+use clap::Args;
+use repot_api::marks::PLACEHOLDER;
+use repot_api::migration::Phase;
+use repot_api::{Name, Span};
+use repot_core::world::World;
+use tokio::time::{Instant, sleep};
+
+use super::drive::Drive;
+use super::status::pick;
+use super::steer::Order;
+use super::{Connection, Failure, output};
+use crate::api::{Api, Meta};
+use crate::controller::has_ended;
+use crate::lease::{self, Lease};
+use crate::observe::Observer;
+use crate::runs;
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// A driver that takes longer is waiting for something, which only the engine's progress shows.
+const QUIET_WAIT: Duration = Duration::from_secs(5);
+
+/// End a run and take back repot's changes; pods that have moved stay where they are
+#[derive(Args)]
+pub struct Abort {
+    /// The run; also one that was deleted and has left marks behind
+    name: Name,
+    /// Stop waiting after this long and exit 3; the run stays marked for abort
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Span>,
+}
+
+impl Abort {
+    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
+        let api = Api::new(connection.connect().await?);
+        let (name, lease) = (&self.name, Lease::watch(&api));
+        let phase = match pick(runs::list(&api).await?, name) {
+            Ok(stored) if has_ended(&stored.run) && stored.run.status.phase == Phase::Aborted => Phase::Aborted,
+            Ok(stored) => {
+                let written = Order::Abort.give(&api, &stored).await?;
+                output::note(format!("The run {name} is marked for abort."));
+                self.see_through(api, lease, written.unwrap_or_else(|| runs::meta(&stored.run))).await?
+            }
+            Err(unknown) => {
+                let observer = Observer::start(&api).await.ok().filter(|it| has_marks_of(it.world(), name));
+                let observer = observer.ok_or(unknown)?;
+                output::note(format!("The run {name} was deleted, and has left marks behind."));
+                self.drive(None).follow_through(api, observer, lease, self.timeout).await?
+            }
+        };
+        if phase != Phase::Aborted {
+            return Err(Failure::Failed(format!("the run {name} had ended as {phase} before the abort reached it")));
+        }
+        output::note(format!("The run {name} is aborted, and repot's changes were taken back."));
+        Ok(())
+    }
+
+    async fn see_through(&self, api: Api, lease: Lease, stored: Meta) -> Result<Phase, Failure> {
+        if let Some(phase) = self.leave_to_driver(&api).await {
+            return Ok(phase);
+        }
+        let observer = Observer::start(&api).await?;
+        self.drive(Some(stored)).follow_through(api, observer, lease, self.timeout).await
+    }
+
+    /// A live driver ends the run in a moment, which spares reading the whole cluster.
+    async fn leave_to_driver(&self, api: &Api) -> Option<Phase> {
+        let deadline = Instant::now() + QUIET_WAIT;
+        while Instant::now() < deadline {
+            let holder = lease::read_holder(api).await.ok()?;
+            let run = pick(runs::list(api).await.ok()?, &self.name).ok()?.run;
+            if has_ended(&run) {
+                return Some(run.status.phase);
+            }
+            holder.filter(|holder| holder.drives(&run.name, run.driver.as_ref()))?;
+            sleep(LOOK_EVERY).await;
+        }
+        None
+    }
+
+    fn drive(&self, stored: Option<Meta>) -> Drive {
+        Drive { name: self.name.clone(), stored, rehearsed: None }
+    }
+}
+
+fn has_marks_of(world: &World, run: &Name) -> bool {
+    world.nodes().any(|node| node.controls.marks.as_ref().is_some_and(|marks| marks.run == *run))
+        || world
+            .pods()
+            .all()
+            .any(|pod| pod.labels.has(PLACEHOLDER, run) || pod.spare.as_ref().is_some_and(|mark| mark.run == *run))
+}

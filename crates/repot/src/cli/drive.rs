@@ -1,0 +1,152 @@
+//! Seeing a stored run through in the foreground, for `run` and `abort`.
+
+use repot_api::migration::Phase;
+use repot_api::{Finding, Name, Span};
+use repot_core::world::World;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::Instant;
+
+use super::progress::{self, Progress, Stream};
+use super::{Failure, output, program};
+use crate::api::{Api, Meta};
+use crate::clock;
+use crate::controller::{Clearance, Controller};
+use crate::lease::Lease;
+use crate::observe::Observer;
+
+pub struct Drive {
+    pub name: Name,
+    /// The run as it was just written. `None` to clean up after one that was deleted.
+    pub stored: Option<Meta>,
+    /// When a rehearsal that found it clear began.
+    pub rehearsed: Option<Instant>,
+}
+
+enum Halt {
+    Interrupted,
+    OutOfTime,
+    /// A blocker arose between the plan and the start.
+    Blocked,
+    Gone,
+}
+
+impl Drive {
+    /// Returns the phase in which the run ended.
+    pub async fn follow_through(
+        self,
+        api: Api,
+        mut observer: Observer,
+        lease: Lease,
+        timeout: Option<Span>,
+    ) -> Result<Phase, Failure> {
+        let mut halt = std::pin::pin!(halt(timeout)?);
+        tokio::select! {
+            () = observer.until(|world| self.is_shown_in(world)) => {}
+            halt = &mut halt => return Err(self.failure(&halt)),
+        }
+        let mut controller = Controller::new(api, observer, lease);
+        let clearance = self.stored.as_ref().zip(self.rehearsed);
+        let clearance =
+            clearance.map(|(meta, at)| Clearance { uid: meta.uid.clone(), generation: meta.generation, at });
+        controller.drive(&self.name, clearance);
+        let mut progress = Progress::new(Stream::Stderr);
+        let result = tokio::select! {
+            result = self.follow(&mut controller, &mut progress) => result,
+            halt = halt => Err(halt),
+        };
+        if matches!(result, Err(Halt::OutOfTime | Halt::Blocked)) {
+            progress.clear();
+            output::note(self.every_wait(&controller));
+        }
+        controller.stop().await;
+        result.map_err(|halt| self.failure(&halt))
+    }
+
+    /// Until the World shows the run as it was written, the planner would act on an earlier spec, or on none.
+    fn is_shown_in(&self, world: &World) -> bool {
+        let Some(meta) = &self.stored else { return true };
+        world.migration(&self.name).is_some_and(|run| run.uid == meta.uid && run.generation >= meta.generation)
+    }
+
+    async fn follow(&self, controller: &mut Controller, progress: &mut Progress) -> Result<Phase, Halt> {
+        let name = &self.name;
+        // A stored Blocked may be an old one, which this start has yet to overwrite.
+        let mut is_current = false;
+        loop {
+            controller.turn().await;
+            let uid = controller.world().migration(name).map(|run| &run.uid);
+            let is_gone = match (uid, &self.stored) {
+                (Some(uid), Some(meta)) => *uid != meta.uid,
+                // The process that drives it cleans up, and has no status to say so on.
+                (None, Some(_)) => controller.ending(name).is_some() || controller.rival().is_some_and(|it| it.alive),
+                (uid, None) => uid.is_some(),
+            };
+            if is_gone {
+                return Err(Halt::Gone);
+            }
+            let Some(status) = controller.status(name) else { continue };
+            progress.show(name, status, || notice(controller));
+            if let Some(ending) = controller.ending(name) {
+                progress.finish(name, ending);
+                return Ok(ending.phase);
+            }
+            is_current |= status.phase != Phase::Blocked || controller.live_status(name).is_some();
+            if is_current && status.phase == Phase::Blocked && status.started_at.is_none() {
+                return Err(Halt::Blocked);
+            }
+        }
+    }
+
+    fn every_wait(&self, controller: &Controller) -> String {
+        let Some(status) = controller.status(&self.name) else { return notice(controller).unwrap_or_default() };
+        let mut lines = vec![progress::headline(&self.name, status)];
+        lines.extend(notice(controller));
+        lines.extend(status.waits.iter().flat_map(|wait| progress::wait(wait, clock::now())));
+        let is_unlisted = |finding: &Finding| status.waits.iter().all(|wait| wait.finding != *finding);
+        let unlisted: Vec<_> = controller.waits(&self.name).into_iter().filter(is_unlisted).collect();
+        lines.extend(unlisted.iter().flat_map(|finding| progress::finding(finding, None)));
+        lines.extend(progress::more_waits(status, status.waits.len() + unlisted.len()));
+        lines.join("\n")
+    }
+
+    fn failure(&self, halt: &Halt) -> Failure {
+        let (name, repot) = (&self.name, program());
+        let next = format!("Resume it with `{repot} run --name {name}`, or take it back with `{repot} abort {name}`.");
+        match halt {
+            Halt::Interrupted => Failure::Blocked(format!("Interrupted. The run is kept as it stands. {next}")),
+            Halt::OutOfTime => Failure::Blocked(format!("Out of time. The run is kept as it stands. {next}")),
+            Halt::Blocked => Failure::Blocked(format!("Blocked before its start: no node or pod was changed. {next}")),
+            Halt::Gone => Failure::Failed(format!("the run {name} was deleted or replaced meanwhile")),
+        }
+    }
+}
+
+/// What the run's status cannot say.
+fn notice(controller: &Controller) -> Option<String> {
+    let rival = || {
+        controller.rival().map(|rival| match rival.alive {
+            true => format!("{} holds the Lease and drives the run; this process stands by.", rival.holder.identity),
+            false => {
+                format!("{} holds the Lease; if it is dead, this process takes over in 10s.", rival.holder.identity)
+            }
+        })
+    };
+    controller.trouble().map(|trouble| format!("Waiting: {trouble}.")).or_else(rival)
+}
+
+/// The signals are caught from this call on, not from the first poll.
+fn halt(timeout: Option<Span>) -> Result<impl Future<Output = Halt>, Failure> {
+    let listen = |kind| -> Result<Signal, Failure> {
+        signal(kind).map_err(|error| Failure::Failed(format!("cannot listen for signals: {error}")))
+    };
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    // As in kubectl, zero means no limit.
+    let deadline = timeout.filter(|timeout| *timeout != Span::ZERO).map(|timeout| tokio::time::sleep(timeout.into()));
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => Halt::Interrupted,
+            _ = terminate.recv() => Halt::Interrupted,
+            Some(()) = futures::future::OptionFuture::from(deadline) => Halt::OutOfTime,
+        }
+    })
+}

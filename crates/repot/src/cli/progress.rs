@@ -1,0 +1,157 @@
+//! A run's progress as it happens: a block that is redrawn on a terminal, and plain lines on change for a pipe.
+
+mod words;
+
+use std::collections::BTreeSet;
+use std::env;
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use repot_api::migration::{NodeMigrationStatus, Phase, Wait};
+use repot_api::{Name, ObjectRef, Reason, Span, Time};
+pub use words::{finding, headline, more_waits, steps, wait};
+
+use super::output::printable;
+use crate::clock;
+
+const REDRAW: Duration = Duration::from_millis(200);
+const BETWEEN_LINES: Duration = Duration::from_secs(1);
+const WAITS_ON_SCREEN: usize = 5;
+/// Every move waits a little, and a log should hold only the waits that last.
+const WORTH_A_LINE: Span = Span::seconds(15);
+
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+pub struct Progress {
+    stream: Stream,
+    /// The block on the screen. `None` for a pipe.
+    block: Option<Vec<String>>,
+    colour: bool,
+    last: Option<(Instant, Phase)>,
+    told: Told,
+}
+
+/// What a pipe has been told.
+#[derive(Default)]
+struct Told {
+    state: Option<(Phase, bool, String)>,
+    notice: Option<String>,
+    waits: BTreeSet<(Reason, ObjectRef)>,
+}
+
+impl Progress {
+    pub fn new(stream: Stream) -> Self {
+        let is_terminal = match stream {
+            Stream::Stdout => io::stdout().is_terminal(),
+            Stream::Stderr => io::stderr().is_terminal(),
+        };
+        let block = (is_terminal && env::var_os("TERM").is_none_or(|term| term != "dumb")).then(Vec::new);
+        let colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        Self { stream, block, colour, last: None, told: Told::default() }
+    }
+
+    /// May be called as often as one likes.
+    pub fn show(&mut self, name: &Name, status: &NodeMigrationStatus, notice: impl FnOnce() -> Option<String>) {
+        let pause = if self.block.is_some() { REDRAW } else { BETWEEN_LINES };
+        if self.last.is_some_and(|(at, phase)| at.elapsed() < pause && phase == status.phase) {
+            return;
+        }
+        self.last = Some((Instant::now(), status.phase));
+        if self.block.is_some() {
+            self.draw(self.picture(name, status, notice()));
+        } else {
+            let lines = self.told.news(name, status, notice(), clock::now());
+            self.write(&lines.iter().map(|line| format!("{}\n", printable(line))).collect::<String>());
+        }
+    }
+
+    pub fn finish(&mut self, name: &Name, status: &NodeMigrationStatus) {
+        self.last = None;
+        self.show(name, status, || None);
+    }
+
+    pub fn clear(&mut self) {
+        self.draw(Vec::new());
+    }
+
+    fn picture(&self, name: &Name, status: &NodeMigrationStatus, notice: Option<String>) -> Vec<String> {
+        let plain = |line: &str| printable(&line.replace('\n', " ")).into_owned();
+        let style = match status.phase {
+            _ if status.is_stalled() => "1;33",
+            Phase::Done | Phase::RolledBack => "1;32",
+            _ => "1",
+        };
+        let head = plain(&headline(name, status));
+        let head = if self.colour { format!("\x1b[{style}m{head}\x1b[0m") } else { head };
+        let shown = &status.waits[..status.waits.len().min(WAITS_ON_SCREEN)];
+        let waits = shown.iter().flat_map(|one| wait(one, clock::now())).chain(more_waits(status, shown.len()));
+        let rest = steps(status).into_iter().chain(notice).chain(waits);
+        [head].into_iter().chain(rest.map(|line| plain(&line))).collect()
+    }
+
+    fn draw(&mut self, lines: Vec<String>) {
+        let Some(block) = self.block.as_mut().filter(|block| **block != lines) else { return };
+        let up = if block.is_empty() { String::new() } else { format!("\x1b[{}A", block.len()) };
+        let body: String = lines.iter().map(|line| format!("\x1b[2K{line}\n")).collect();
+        *block = lines;
+        // With wrapping off each line takes one row, whatever the terminal's width.
+        self.write(&format!("\r{up}\x1b[?7l{body}\x1b[?7h\x1b[J"));
+    }
+
+    /// A reader that has left must not stop a run.
+    fn write(&self, text: &str) {
+        let _ = match self.stream {
+            Stream::Stdout => io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()),
+            Stream::Stderr => io::stderr().write_all(text.as_bytes()),
+        };
+    }
+}
+
+impl Told {
+    fn news(&mut self, name: &Name, status: &NodeMigrationStatus, notice: Option<String>, now: Time) -> Vec<String> {
+        let mut lines = Vec::new();
+        let state = Some((status.phase, status.is_stalled(), status.progress.clone()));
+        if self.state != state {
+            self.state = state;
+            lines.push(headline(name, status));
+        }
+        if self.notice != notice {
+            lines.extend(notice.clone());
+            self.notice = notice;
+        }
+        let key = |wait: &Wait| (wait.finding.reason, wait.finding.object.clone());
+        let told = status.waits.iter().filter(|one| !is_routine(one.finding.reason) || now - one.since >= WORTH_A_LINE);
+        lines.extend(told.clone().filter(|one| !self.waits.contains(&key(one))).flat_map(|one| wait(one, now)));
+        self.waits = told.map(key).collect();
+        lines
+    }
+}
+
+fn is_routine(reason: Reason) -> bool {
+    use Reason::*;
+    matches!(reason, Budget | Terminating | ReplacementStarting | HealthCheck | Settling | VolumeAttached)
+        || matches!(reason, LandingContested | LeaderHandover | EvictionRefused)
+}
+
+#[cfg(test)]
+mod tests {
+    use repot_api::Finding;
+
+    use super::*;
+
+    #[test]
+    fn a_pipe_hears_of_a_lasting_wait_once_and_of_nothing_at_rest() {
+        let finding = Finding::new(Reason::Budget, ObjectRef::global("Pod", "db-0"), "no room", "wait");
+        let waits = vec![Wait { since: Time(0), finding }];
+        let status = NodeMigrationStatus { phase: Phase::Moving, progress: "1/3".into(), waits, ..Default::default() };
+        let (mut told, name) = (Told::default(), Name::from("run"));
+        assert_eq!(told.news(&name, &status, None, Time(1000)), ["run: Moving, 1/3 pods moved"]);
+        let lines = told.news(&name, &status, None, Time(20_000));
+        assert_eq!(lines, ["  Pod db-0: no room (Budget, for 20s)", "    fix: wait"]);
+        assert!(told.news(&name, &status, None, Time(90_000)).is_empty());
+    }
+}

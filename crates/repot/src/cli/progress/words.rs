@@ -1,0 +1,43 @@
+//! A status as lines of text.
+
+use repot_api::migration::{NodeMigrationStatus, PhaseProgress, Wait};
+use repot_api::{Finding, Span, Time};
+use repot_core::prose::count;
+
+const BAR: u64 = 24;
+
+pub fn headline(name: &str, status: &NodeMigrationStatus) -> String {
+    let stalled = if status.is_stalled() && !status.phase.has_ended() { " (Stalled)" } else { "" };
+    let (left, took) = (Span::seconds(status.remaining_seconds), status.finished_at.zip(status.started_at));
+    let parts = [
+        Some(format!("{name}: {}{stalled}", status.phase)),
+        (!matches!(status.progress.as_str(), "" | "0/0")).then(|| format!("{} pods moved", status.progress)),
+        (status.in_flight > 0).then(|| format!("{} in flight", status.in_flight)),
+        (status.left_behind > 0).then(|| format!("{} left on the old nodes", status.left_behind)),
+        (left > Span::ZERO).then(|| format!("about {} left", left.rounded())),
+        took.map(|(finished, started)| format!("after {}", (finished - started).rounded())),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+pub fn steps(status: &NodeMigrationStatus) -> Vec<String> {
+    let line = |PhaseProgress { name, done, total }: &PhaseProgress| {
+        let filled = (u64::from(*done) * BAR).checked_div((*total).into()).unwrap_or(BAR).min(BAR);
+        format!("  {name:<10} [{:<width$}] {done}/{total}", "#".repeat(filled as usize), width = BAR as usize)
+    };
+    status.phases.iter().map(line).collect()
+}
+
+pub fn wait(wait: &Wait, now: Time) -> [String; 2] {
+    finding(&wait.finding, Some(now - wait.since))
+}
+
+pub fn finding(Finding { reason, object, message, fix }: &Finding, age: Option<Span>) -> [String; 2] {
+    let age = age.map_or_else(String::new, |age| format!(", for {}", age.rounded()));
+    [format!("  {object}: {message} ({reason}{age})"), format!("    fix: {fix}")]
+}
+
+pub fn more_waits(status: &NodeMigrationStatus, shown: usize) -> Option<String> {
+    let more = (status.wait_count as usize).saturating_sub(shown);
+    (more > 0).then(|| format!("  and {}", count(more, "more wait")))
+}

@@ -1,0 +1,167 @@
+//! `repot run`.
+
+mod start;
+
+use std::io::{self, IsTerminal, Write};
+
+use clap::Args;
+use clap::builder::Resettable;
+use repot_api::migration::{NodeMigration, NodeMigrationSpec, Phase};
+use repot_api::{Name, Span};
+use repot_core::prose::count;
+use repot_core::world::World;
+use repot_sim::Rehearsal;
+use start::Start;
+use tokio::time::Instant;
+
+use super::drive::Drive;
+use super::{Connection, Failure, Source, output, program};
+use crate::access;
+use crate::api::Api;
+use crate::cluster::{Cluster, ClusterError, definitions};
+use crate::input::Document;
+use crate::lease::Lease;
+use crate::observe::Observer;
+use crate::probe::rehearse_live;
+
+const EXAMPLES: &str = "\
+Examples:
+  repot run --from pool=blue --to pool=green
+  repot run -f migration.yaml --yes --timeout 2h
+  repot run --name blue-to-green                 Resume a stored run as it is";
+
+/// Plan, ask, then move the workloads; run it again to resume
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+#[command(mut_arg("name", |name| name.requires(Resettable::Reset)))]
+#[command(mut_group("input", |input| input.arg("name").multiple(true)))]
+pub struct Run {
+    #[command(flatten)]
+    source: Source,
+    /// Do not ask before starting
+    #[arg(short, long)]
+    yes: bool,
+    /// Stop waiting after this long, such as 90m, and exit 3; the run is kept, and resumes
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Span>,
+}
+
+impl Run {
+    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
+        let (name, given) = self.input()?;
+        let api = Api::new(connection.connect().await?);
+        let lease = Lease::watch(&api);
+        let mut observer = Observer::start(&api).await?;
+        let world = observer.world().clone();
+        let Some(mut start) = Start::of(&world, &name, given.as_ref())? else {
+            return conclude(&name, world.migration(&name).map_or(Phase::Done, |run| run.status.phase), true);
+        };
+        let rehearsed = Instant::now();
+        let Some(clear) = observer.during(self.prepare(&api, world, &mut start)).await? else {
+            output::note(format!("The run {name} is done, and nothing is left to move."));
+            return Ok(());
+        };
+        observer.during(install_definitions(api.cluster())).await?;
+        let stored = start.store(&api).await?;
+        observer.reconnect();
+        let drive = Drive { name: name.clone(), stored: Some(stored), rehearsed: clear.then_some(rehearsed) };
+        let phase = drive.follow_through(api, observer, lease, self.timeout).await?;
+        conclude(&name, phase, given.is_none_or(|given| given.spec.rollback))
+    }
+
+    /// The run's name, and the run unless a stored one is meant.
+    fn input(&self) -> Result<(Name, Option<NodeMigration>), Failure> {
+        if let Some(name) = self.source.name_alone() {
+            return Ok((name.into(), None));
+        }
+        let Document::NodeMigration(run) = self.source.read()?;
+        Ok((run.metadata.name.as_deref().unwrap_or_default().into(), Some(run)))
+    }
+
+    /// Everything that comes before the first write. Returns whether a rehearsal was clear, or `None` if there is
+    /// nothing to do.
+    async fn prepare(&self, api: &Api, world: World, start: &mut Start) -> Result<Option<bool>, Failure> {
+        let (name, spec) = (start.name.clone(), start.spec.clone());
+        let mut clear = false;
+        if spec.abort {
+            output::note(format!("The run {name} was told to abort, so this takes back its changes."));
+        } else {
+            let is_still_done = start.is_still_done(&world);
+            let rehearsal = rehearse_live(api.cluster(), world, &name, &spec, None).await?;
+            if is_still_done && start::finds_nothing(&rehearsal) {
+                return Ok(None);
+            }
+            print_plan(&rehearsal)?;
+            refuse_blockers(&rehearsal)?;
+            clear = rehearsal.blockers.is_empty();
+            start.resumes = rehearsal.resumes;
+        }
+        require_permissions(api, &spec).await?;
+        self.confirm(api.cluster(), start).await?;
+        Ok(Some(clear))
+    }
+
+    async fn confirm(&self, cluster: &Cluster, start: &Start) -> Result<(), Failure> {
+        if self.yes {
+            return Ok(());
+        }
+        if !io::stdin().is_terminal() || self.source.reads_stdin() {
+            return Err(Failure::Invalid("there is no terminal to ask on, so nothing was changed: add --yes".into()));
+        }
+        let verb = if start.resumes || start.spec.abort { "Resume" } else { "Start" };
+        let context = cluster.context.as_ref().map_or_else(String::new, |context| format!(" (context {context})"));
+        let question = format!("{verb} {} on {}{context}? [y/N] ", start.name, cluster.address);
+        let _ = io::stderr().write_all(output::printable(&question).as_bytes());
+        let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await;
+        match answer.ok().flatten().and_then(Result::ok).unwrap_or_default().trim().to_lowercase().as_str() {
+            "y" | "yes" => Ok(()),
+            _ => Err(Failure::Failed("the answer was not yes, so nothing was changed".into())),
+        }
+    }
+}
+
+fn print_plan(rehearsal: &Rehearsal) -> Result<(), Failure> {
+    let moves =
+        rehearsal.moves.iter().map(|one| format!("  {}/{}: {} -> {}", one.namespace, one.pod, one.from, one.to));
+    let findings = rehearsal.warnings.iter().chain(&rehearsal.blockers);
+    let lines = moves.chain(findings.flat_map(|finding| super::progress::finding(finding, None)));
+    output::text(&lines.map(|line| line + "\n").collect::<String>())
+}
+
+fn refuse_blockers(rehearsal: &Rehearsal) -> Result<(), Failure> {
+    if rehearsal.resumes || rehearsal.blockers.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::Blocked(format!("Blocked by {}. Nothing was changed.", count(rehearsal.blockers.len(), "blocker"))))
+}
+
+async fn install_definitions(cluster: &Cluster) -> Result<(), Failure> {
+    match definitions::install(cluster).await {
+        // A user may be allowed to use the resources, which was checked, and not to see their definitions.
+        Err(ClusterError::Forbidden(denial)) if denial.verb == "get" => Ok(()),
+        result => Ok(result.map(drop)?),
+    }
+}
+
+async fn require_permissions(api: &Api, spec: &NodeMigrationSpec) -> Result<(), Failure> {
+    let lacking = access::lacking(api, spec).await?;
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    let user = access::user_name(api).await.map_or("this user".into(), |user| format!("user `{user}`"));
+    Err(Failure::Failed(format!("nothing was changed, since {user} lacks the permission to {}", lacking.join("; "))))
+}
+
+/// A script that moves on to delete the old pool must not take a rollback that someone else asked for as success.
+fn conclude(name: &Name, phase: Phase, rollback_is_success: bool) -> Result<(), Failure> {
+    match phase {
+        Phase::Done => output::note(format!(
+            "The run {name} is done. The old nodes are still fenced: delete them, or go back with `{} rollback {name}`.",
+            program()
+        )),
+        Phase::RolledBack if rollback_is_success => output::note(format!("The run {name} was rolled back.")),
+        Phase::RolledBack => return Err(Failure::Failed(format!("the run {name} was rolled back"))),
+        _ => return Err(Failure::Failed(format!("the run {name} was aborted, and repot's changes were taken back"))),
+    }
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! `repot status`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use repot_api::{API_VERSION, Name, did_you_mean};
+use repot_core::model::Migration;
+use repot_core::prose::list;
+use serde_json::{Value, json};
+
+use super::progress::{self, Progress, Stream};
+use super::{Connection, Failure, output, program};
+use crate::api::Api;
+use crate::controller::has_ended;
+use crate::runs::{self, Stored};
+use crate::{clock, lease};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// Show a run's progress, its time left, and what it waits for
+#[derive(Args)]
+pub struct Status {
+    /// The run [default: all of them, or with --watch the one that is under way]
+    name: Option<Name>,
+    /// Keep showing it until it ends
+    #[arg(short, long)]
+    watch: bool,
+    /// `json` prints the stored resource
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl Status {
+    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
+        let api = Api::new(connection.connect().await?);
+        let mut runs = runs::list(&api).await?;
+        if let Some(name) = &self.name {
+            runs = vec![pick(runs, name)?];
+        }
+        match self.output {
+            _ if self.watch => self.keep_watching(&api, the_one(runs)?).await,
+            Format::Json if self.name.is_some() => runs.iter().try_for_each(|stored| output::json(&stored.object)),
+            Format::Json => {
+                let items: Vec<&Value> = runs.iter().map(|stored| &stored.object).collect();
+                output::json(&json!({"apiVersion": API_VERSION, "kind": "NodeMigrationList", "items": items}))
+            }
+            Format::Text => print(&api, &runs).await,
+        }
+    }
+
+    async fn keep_watching(&self, api: &Api, mut stored: Stored) -> Result<(), Failure> {
+        let (mut progress, mut printed, mut trouble) = (Progress::new(Stream::Stdout), Value::Null, None);
+        let name = stored.run.name.clone();
+        loop {
+            if self.output == Format::Text {
+                let notice = if trouble.is_some() { trouble.take() } else { undriven(api, &stored.run).await };
+                progress.show(&name, &stored.run.status, || notice);
+            } else if printed != stored.object {
+                output::json(&stored.object)?;
+                printed = stored.object.clone();
+            }
+            if has_ended(&stored.run) {
+                return Ok(());
+            }
+            tokio::time::sleep(LOOK_EVERY).await;
+            let deleted = |_| Failure::Failed(format!("the run {name} was deleted"));
+            match runs::list(api).await {
+                Ok(runs) => stored = pick(runs, &name).map_err(deleted)?,
+                Err(error) => trouble = Some(format!("Waiting: {error}.")),
+            }
+        }
+    }
+}
+
+async fn print(api: &Api, runs: &[Stored]) -> Result<(), Failure> {
+    if runs.is_empty() {
+        output::note(format!(
+            "This cluster has no runs. `{} plan --from SELECTOR --to SELECTOR` rehearses one.",
+            program()
+        ));
+    }
+    let mut blocks = Vec::new();
+    for Stored { run, .. } in runs {
+        let mut lines = vec![progress::headline(&run.name, &run.status)];
+        if runs.len() == 1 || !has_ended(run) {
+            lines.extend(progress::steps(&run.status));
+        }
+        lines.extend(undriven(api, run).await);
+        lines.extend((!run.status.waits.is_empty()).then(|| "Waiting for:".into()));
+        lines.extend(run.status.waits.iter().flat_map(|wait| progress::wait(wait, clock::now())));
+        lines.extend(progress::more_waits(&run.status, run.status.waits.len()));
+        blocks.push(lines.join("\n") + "\n");
+    }
+    output::text(&blocks.join("\n"))
+}
+
+/// A sentence, if a run that has not ended is known to have nobody driving it.
+pub async fn undriven(api: &Api, run: &Migration) -> Option<String> {
+    let name = &run.name;
+    if has_ended(run) || lease::read_holder(api).await.ok()?.is_some_and(|it| it.drives(name, run.driver.as_ref())) {
+        return None;
+    }
+    Some(format!("Nobody is driving this run. It goes on with `{} run --name {name}`.", program()))
+}
+
+pub fn pick(mut runs: Vec<Stored>, name: &Name) -> Result<Stored, Failure> {
+    match runs.iter().position(|stored| stored.run.name == *name) {
+        Some(index) => Ok(runs.swap_remove(index)),
+        None => Err(no_such_run(name, runs.iter().map(|stored| &stored.run))),
+    }
+}
+
+fn the_one(mut runs: Vec<Stored>) -> Result<Stored, Failure> {
+    if runs.iter().any(|stored| !has_ended(&stored.run)) {
+        runs.retain(|stored| !has_ended(&stored.run));
+    }
+    if runs.len() > 1 {
+        let names = list(runs.iter().map(|stored| &stored.run.name));
+        return Err(Failure::Invalid(format!("name the run to watch: there are {names}")));
+    }
+    runs.pop().ok_or_else(|| Failure::Invalid("this cluster has no run to watch".into()))
+}
+
+pub fn no_such_run<'a>(name: &str, runs: impl Iterator<Item = &'a Arc<Migration>>) -> Failure {
+    let names: Vec<&str> = runs.map(|run| run.name.as_str()).collect();
+    let hint = match did_you_mean(name, names.iter().copied()) {
+        _ if names.is_empty() => ": this cluster has none".into(),
+        hint if hint.is_empty() => format!(": this cluster has {}", list(&names)),
+        hint => hint,
+    };
+    Failure::Invalid(format!("no run is called `{name}`{hint}"))
+}

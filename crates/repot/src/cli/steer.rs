@@ -1,0 +1,144 @@
+//! `repot pause`, `resume`, `approve` and `rollback`. They write intent into a run's spec, and need no Lease.
+
+use clap::Args;
+use repot_api::Name;
+use repot_api::migration::{Approval, Gate, NodeMigrationSpec, Phase};
+use repot_core::model::Migration;
+use serde_json::{Value, json};
+
+use super::status::{pick, undriven};
+use super::{Connection, Failure, output, program};
+use crate::access;
+use crate::api::{Api, Meta};
+use crate::controller::has_ended;
+use crate::runs::{self, Stored};
+
+#[derive(Args)]
+pub struct Steer {
+    /// The run
+    name: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Order {
+    Pause,
+    Resume,
+    Approve,
+    Rollback,
+    Abort,
+}
+
+impl Steer {
+    pub async fn run(self, order: Order, connection: &Connection) -> Result<(), Failure> {
+        let api = Api::new(connection.connect().await?);
+        let stored = pick(runs::list(&api).await?, &self.name)?;
+        let written = order.give(&api, &stored).await?;
+        output::note(order.confirmation(&stored.run, &runs::steering(&stored.object), written.is_some()));
+        let generation = written.map_or(stored.run.generation, |meta| meta.generation);
+        let run = Migration { generation, ..(*stored.run).clone() };
+        if let Some(sentence) = undriven(&api, &run).await.filter(|_| order != Order::Pause) {
+            output::note(sentence);
+        }
+        Ok(())
+    }
+}
+
+impl Order {
+    /// `None` if the run has that order already.
+    pub async fn give(self, api: &Api, stored: &Stored) -> Result<Option<Meta>, Failure> {
+        let steering = runs::steering(&stored.object);
+        if let Some(objection) = self.objection(&stored.run, &steering) {
+            return Err(Failure::Invalid(format!("the run {} {objection}", stored.run.name)));
+        }
+        let by = if self == Self::Approve { access::user_name(api).await } else { None };
+        match self.fields(steering, by) {
+            Some(fields) => Ok(Some(runs::steer(api, &stored.run, fields).await?)),
+            None => Ok(None),
+        }
+    }
+
+    fn objection(self, run: &Migration, steering: &NodeMigrationSpec) -> Option<String> {
+        let ended = has_ended(run).then_some(run.status.phase);
+        let verb = format!("{self:?}").to_lowercase().replace("rollback", "roll back");
+        match (self, ended) {
+            (Self::Abort, None | Some(Phase::Aborted)) | (Self::Rollback, Some(Phase::RolledBack)) => None,
+            (Self::Abort, Some(Phase::Done)) => Some(format!(
+                "is done, so there is nothing to abort; `{} rollback {}` moves its pods back",
+                program(),
+                run.name
+            )),
+            (Self::Rollback, Some(Phase::Done)) => None,
+            (_, Some(phase)) => Some(format!("has ended as {phase}, so there is nothing to {verb}")),
+            (_, None) if steering.abort || run.status.phase == Phase::Aborting => {
+                Some(format!("is being aborted, so there is nothing to {verb}"))
+            }
+            (Self::Approve, None) if run.spec.as_ref().is_ok_and(|spec| spec.canary.is_none()) => {
+                Some("has no canary, so there is nothing to approve".into())
+            }
+            _ => None,
+        }
+    }
+
+    fn fields(self, mut steering: NodeMigrationSpec, by: Option<String>) -> Option<Value> {
+        match self {
+            Self::Pause => (!steering.paused).then(|| json!({"paused": true})),
+            Self::Resume => steering.paused.then(|| json!({"paused": null})),
+            Self::Rollback => (!steering.rollback).then(|| json!({"rollback": true})),
+            Self::Abort => (!steering.abort).then(|| json!({"abort": true})),
+            Self::Approve => (!steering.approved(Gate::Canary)).then(|| {
+                steering.approvals.push(Approval { gate: Gate::Canary, by });
+                json!({"approvals": steering.approvals})
+            }),
+        }
+    }
+
+    fn confirmation(self, run: &Migration, before: &NodeMigrationSpec, is_new: bool) -> String {
+        let sentence = match (self, is_new) {
+            (Self::Pause, true) => "is paused: no further pod is stopped, and the old nodes stay as they are",
+            (Self::Pause, false) => "is paused already",
+            (Self::Resume, true) => "is no longer paused",
+            (Self::Resume, false) => "is not paused",
+            (Self::Approve, true) if run.status.phase == Phase::AwaitingApproval => "is approved",
+            (Self::Approve, true) => "is approved in advance, and will not wait after its canary",
+            (Self::Approve, false) => "is approved already",
+            (Self::Rollback, true) => "is to be rolled back, under the same gates",
+            (Self::Rollback | Self::Abort, false) => "was told so already",
+            (Self::Abort, true) => "is to be aborted",
+        };
+        let name = &run.name;
+        let still_paused = before.paused && matches!(self, Self::Approve | Self::Rollback);
+        let pause =
+            if still_paused { format!(" It stays paused until `{} resume {name}`.", program()) } else { String::new() };
+        format!("The run {name} {sentence}.{pause}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn objection(order: Order, phase: Phase) -> Option<String> {
+        let mut run = Migration::proposed("run", NodeMigrationSpec::default());
+        (run.status.phase, run.status.observed_generation) = (phase, run.generation);
+        order.objection(&run, &NodeMigrationSpec::default())
+    }
+
+    #[test]
+    fn a_finished_run_can_only_be_rolled_back() {
+        assert_eq!(objection(Order::Rollback, Phase::Done), None);
+        assert!(objection(Order::Abort, Phase::Done).unwrap().contains("rollback run"));
+        assert_eq!(objection(Order::Pause, Phase::Done).unwrap(), "has ended as Done, so there is nothing to pause");
+    }
+
+    #[test]
+    fn an_abort_cannot_be_steered_and_may_be_repeated() {
+        assert!(objection(Order::Rollback, Phase::Aborting).unwrap().starts_with("is being aborted"));
+        assert!(objection(Order::Rollback, Phase::Aborted).unwrap().ends_with("nothing to roll back"));
+        assert_eq!(objection(Order::Abort, Phase::Aborted), None);
+    }
+
+    #[test]
+    fn a_run_without_a_gate_takes_no_approval() {
+        assert!(objection(Order::Approve, Phase::Moving).unwrap().starts_with("has no canary"));
+    }
+}

@@ -1,0 +1,28 @@
+//! The time of day.
+
+use std::time::Duration;
+
+use repot_api::{Span, Time};
+use tokio::time::Instant;
+
+pub fn now() -> Time {
+    Time(jiff::Timestamp::now().as_millisecond())
+}
+
+/// Tells the time of day without ever jumping, so that setting the clock cuts no settle time short.
+#[derive(Clone, Copy)]
+pub struct Clock(Time, Instant);
+
+impl Clock {
+    pub fn start() -> Self {
+        Self(now(), Instant::now())
+    }
+
+    pub fn now(self) -> Time {
+        self.0 + Span::millis(self.1.elapsed().as_millis().try_into().unwrap_or(u64::MAX))
+    }
+
+    pub fn instant(self, time: Time) -> Instant {
+        self.1 + Duration::from(time - self.0)
+    }
+}

@@ -1,0 +1,158 @@
+//! The engine: one loop that feeds the planner, and carries out what it asks while this process holds the Lease.
+//!
+//! While another process holds it, that one is asked to drive this one's runs beside its own, so that they share
+//! budgets and capacity.
+
+mod events;
+mod handover;
+mod scribe;
+mod term;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use handover::Handover;
+use repot_api::migration::NodeMigrationStatus;
+use repot_api::{Finding, Name};
+use repot_core::model::Migration;
+use repot_core::world::World;
+use term::Term;
+use tokio::time::{Instant, sleep_until};
+
+use crate::api::Api;
+use crate::lease::{Lease, Rival};
+use crate::observe::Observer;
+
+/// Deadlines pass and the Lease lapses without an event to say so.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+/// A rehearsal that the caller has just made, and found clear.
+#[derive(Clone, Debug)]
+pub struct Clearance {
+    pub uid: Name,
+    pub generation: i64,
+    pub at: Instant,
+}
+
+pub struct Controller {
+    api: Api,
+    observer: Observer,
+    lease: Lease,
+    own: BTreeSet<Name>,
+    clearances: BTreeMap<Name, Clearance>,
+    /// Present while this process holds the Lease.
+    term: Option<Term>,
+    handover: Handover,
+    wake: Instant,
+}
+
+impl Controller {
+    pub fn new(api: Api, observer: Observer, lease: Lease) -> Self {
+        let (handover, (own, clearances)) = (Handover::new(api.clone()), Default::default());
+        Self { api, observer, lease, own, clearances, term: None, handover, wake: Instant::now() }
+    }
+
+    /// A run that the World does not show counts as deleted, and its marks are taken back.
+    pub fn drive(&mut self, name: &Name, clearance: Option<Clearance>) {
+        self.own.insert(name.clone());
+        self.clearances.extend(clearance.map(|clearance| (name.clone(), clearance)));
+        self.lease.claim(self.own.clone());
+    }
+
+    /// Waits for something to happen, and acts on it. Cancel-safe.
+    pub async fn turn(&mut self) {
+        let (mut sighting, mut reply) = (None, None);
+        tokio::select! {
+            seen = self.observer.next() => sighting = Some(seen),
+            Some(answer) = async { self.term.as_mut()?.next().await } => reply = Some(answer),
+            () = self.lease.changed() => {}
+            () = sleep_until(self.wake) => {}
+        }
+        let first = sighting.and_then(|sighting| self.observer.take(sighting));
+        let mut term = self.term.as_mut();
+        let mut notice = |world: &World, change: &_| term.iter_mut().for_each(|term| term.notice(world, change));
+        first.iter().for_each(|change| notice(self.observer.world(), change));
+        self.observer.drain(notice);
+        self.term.iter_mut().for_each(|term| term.collect(self.observer.world(), reply.take()));
+        self.follow_lease();
+        self.wake = self.act().into_iter().fold(Instant::now() + LONGEST_SLEEP, Instant::min);
+    }
+
+    /// What a planner remembers is void once someone else may have written.
+    fn follow_lease(&mut self) {
+        if self.term.take_if(|term| !term.holds()).is_some() {
+            self.observer.reconnect();
+        }
+        if self.term.is_none() {
+            self.term = self.lease.tenure().map(|tenure| Term::new(self.api.clone(), tenure));
+        }
+    }
+
+    /// Returns when to act again.
+    fn act(&mut self) -> Option<Instant> {
+        let world = self.observer.world();
+        let Some(term) = &mut self.term else {
+            let host = self.lease.rival().filter(|rival| rival.alive)?.holder;
+            self.handover.ask(&host, self.own.iter().filter_map(|name| world.migration(name)));
+            return None;
+        };
+        if !self.observer.is_in_step() {
+            return None;
+        }
+        let is_guest =
+            |run: &&std::sync::Arc<Migration>| run.driver.as_ref() == Some(self.lease.identity()) && !has_ended(run);
+        term.drive(world, self.own.iter().chain(world.migrations().filter(is_guest).map(|run| &run.name)).collect());
+        term.plan(&self.observer, &mut self.clearances)
+    }
+
+    pub fn world(&self) -> &World {
+        self.observer.world()
+    }
+
+    /// The status as this process has just worked it out, which is ahead of the stored one.
+    pub fn live_status(&self, name: &Name) -> Option<&NodeMigrationStatus> {
+        self.term.as_ref()?.scribe(name)?.latest()
+    }
+
+    pub fn status(&self, name: &Name) -> Option<&NodeMigrationStatus> {
+        self.live_status(name).or_else(|| Some(&self.world().migration(name)?.status))
+    }
+
+    /// The run's last status, once the cluster has it, or has no run to put it on.
+    pub fn ending(&self, name: &Name) -> Option<&NodeMigrationStatus> {
+        match self.world().migration(name) {
+            Some(run) => has_ended(run).then_some(&run.status),
+            None => self.live_status(name).filter(|status| status.phase.has_ended()),
+        }
+    }
+
+    /// Every wait, where the status lists only the oldest. Empty while another process drives the run.
+    pub fn waits(&self, name: &Name) -> Vec<Finding> {
+        self.term.as_ref().map_or_else(Vec::new, |term| term.waits(self.world(), name))
+    }
+
+    pub fn rival(&self) -> Option<Rival> {
+        self.lease.rival()
+    }
+
+    /// What keeps the engine itself from working, which no status can tell.
+    pub fn trouble(&self) -> Option<String> {
+        let lease = || self.lease.error().map(|error| self.api.explain("hand out the Lease", error).to_string());
+        let status = || Some(self.api.explain("store the status", self.term.as_ref()?.error()?).to_string());
+        let handover = || Some(self.api.explain("hand the run over", self.handover.error()?).to_string());
+        self.observer.fault().map(ToString::to_string).or_else(lease).or_else(status).or_else(handover)
+    }
+
+    /// Lets the writes that are on their way finish, stores each status and gives up the Lease.
+    pub async fn stop(self) {
+        if let Some(term) = self.term {
+            term.close(self.observer.world()).await;
+        }
+        tokio::join!(self.handover.withdraw(), self.lease.release());
+    }
+}
+
+/// An ended run comes to life again when it is asked to roll back.
+pub fn has_ended(run: &Migration) -> bool {
+    run.status.phase.has_ended() && run.status.observed_generation >= run.generation
+}

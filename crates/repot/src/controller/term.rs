@@ -1,0 +1,223 @@
+//! One stretch of holding the Lease: a planner, and the requests that it has out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::future::join_all;
+use repot_api::migration::NodeMigrationStatus;
+use repot_api::{Finding, Name};
+use repot_core::migration::Planner;
+use repot_core::protocol::{Action, Fact, Outcome, Probe, Request};
+use repot_core::world::{Change, World};
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::{Instant, timeout};
+
+use super::Clearance;
+use super::scribe::Scribe;
+use crate::api::{Api, CallError};
+use crate::clock::Clock;
+use crate::execute::Executor;
+use crate::journal;
+use crate::lease::Tenure;
+use crate::observe::Observer;
+use crate::probe::{Prober, rehearse_live};
+
+/// Someone who took longer to say yes gets a second rehearsal.
+const CLEARANCE_LASTS: Duration = Duration::from_secs(30);
+const PARTING_PATIENCE: Duration = Duration::from_secs(3);
+
+pub(super) enum Reply {
+    Acted(Request<Action>, Outcome),
+    Probed(Request<Probe>, Fact),
+    /// With the run's name and UID.
+    Stored(Name, Name, Result<Box<NodeMigrationStatus>, CallError>),
+}
+
+pub(super) struct Term {
+    api: Api,
+    tenure: Tenure,
+    clock: Clock,
+    planner: Planner,
+    executor: Executor,
+    prober: Prober,
+    scribes: BTreeMap<Name, Scribe>,
+    writes: JoinSet<Reply>,
+    reads: JoinSet<Reply>,
+}
+
+impl Term {
+    pub fn new(api: Api, tenure: Tenure) -> Self {
+        let (executor, prober) = (Executor::new(api.clone(), tenure.clone()), Prober::new(api.clone()));
+        let (planner, scribes, writes, reads) = Default::default();
+        Self { api, tenure, clock: Clock::start(), planner, executor, prober, scribes, writes, reads }
+    }
+
+    pub fn holds(&self) -> bool {
+        self.tenure.holds()
+    }
+
+    pub fn scribe(&self, name: &Name) -> Option<&Scribe> {
+        self.scribes.get(name)
+    }
+
+    pub fn error(&self) -> Option<CallError> {
+        self.scribes.values().find_map(|scribe| scribe.error().cloned())
+    }
+
+    pub fn waits(&self, world: &World, name: &Name) -> Vec<Finding> {
+        self.planner.waits(world, name).into_iter().map(|wait| wait.finding).collect()
+    }
+
+    pub fn notice(&mut self, world: &World, change: &Change) {
+        self.planner.notice(world, change);
+    }
+
+    /// Cancel-safe. `None` at once if no request is out.
+    pub async fn next(&mut self) -> Option<Reply> {
+        tokio::select! {
+            Some(reply) = self.writes.join_next() => Some(finished(reply)),
+            Some(reply) = self.reads.join_next() => Some(finished(reply)),
+            else => None,
+        }
+    }
+
+    /// Hands `first` and every other reply that is waiting to the planner.
+    pub fn collect(&mut self, world: &World, mut first: Option<Reply>) {
+        while let Some(reply) =
+            first.take().or_else(|| self.writes.try_join_next().or_else(|| self.reads.try_join_next()).map(finished))
+        {
+            match reply {
+                Reply::Acted(request, outcome) => self.planner.report(&request, &outcome, self.clock.now()),
+                Reply::Probed(request, fact) => self.planner.learn(world, &request, fact, self.clock.now()),
+                Reply::Stored(name, uid, result) => {
+                    if let Some(scribe) = self.scribes.get_mut(&name).filter(|scribe| *scribe.uid() == uid) {
+                        scribe.written(result, Instant::now());
+                    }
+                }
+            }
+        }
+    }
+
+    /// Drives these runs and no other, except that one which was deleted is seen through its clean-up.
+    pub fn drive(&mut self, world: &World, wanted: BTreeSet<&Name>) {
+        self.scribes.retain(|name, _| {
+            let is_cleaning =
+                || world.migration(name).is_none() && self.planner.phase(name).is_some_and(|now| !now.has_ended());
+            let stays = wanted.contains(name) || is_cleaning();
+            if !stays {
+                self.planner.release(name);
+            }
+            stays
+        });
+        for name in wanted {
+            self.planner.drive(world, name);
+            let run = world.migration(name);
+            if self.scribes.get(name).is_none_or(|scribe| run.is_some_and(|run| run.uid != *scribe.uid())) {
+                self.scribes.insert(name.clone(), Scribe::new(run.map(|run| &**run), Instant::now()));
+            }
+        }
+    }
+
+    /// Returns when to plan again.
+    pub fn plan(&mut self, observer: &Observer, clearances: &mut BTreeMap<Name, Clearance>) -> Option<Instant> {
+        let world = observer.world();
+        let plan = self.planner.plan(world, self.clock.now());
+        let blind = observer.blind_spot().map(|error| error.to_string());
+        plan.actions.into_iter().for_each(|request| self.act(request, blind.as_ref()));
+        for request in plan.probes {
+            match (&request.what, &blind) {
+                (Probe::Rehearsal | Probe::Occupants(_), Some(why)) => self.answer(request, Fact::Failed(why.clone())),
+                (Probe::Rehearsal, None) if is_cleared(world, &request, clearances) => {
+                    self.answer(request, Fact::Rehearsal(Vec::new()));
+                }
+                _ => self.probe(world, request),
+            }
+        }
+        self.keep_statuses(world).into_iter().chain(plan.wake_at.map(|at| self.clock.instant(at))).min()
+    }
+
+    /// With an object missing from the World, no stop is known to be safe. Undoing goes on.
+    fn act(&mut self, request: Request<Action>, blind: Option<&String>) {
+        let refusal = blind.filter(|_| matches!(request.what, Action::Evict(_) | Action::Release { .. })).cloned();
+        let executor = self.executor.clone();
+        self.writes.spawn(async move {
+            let outcome = match refusal {
+                Some(why) => Outcome::Refused(why),
+                None => executor.execute(&request).await,
+            };
+            Reply::Acted(request, outcome)
+        });
+    }
+
+    fn answer(&mut self, request: Request<Probe>, fact: Fact) {
+        self.reads.spawn(async move { Reply::Probed(request, fact) });
+    }
+
+    fn probe(&mut self, world: &World, request: Request<Probe>) {
+        let (api, prober) = (self.api.clone(), self.prober.clone());
+        let world = matches!(request.what, Probe::Rehearsal).then(|| world.clone());
+        self.reads.spawn(async move {
+            let failed = |error: CallError| Fact::Failed(error.to_string());
+            let fact = match &request.what {
+                Probe::Journal => journal::read(&api, &request.run_uid).await.map_or_else(failed, Fact::Journal),
+                Probe::Health { pod, check } => Fact::Health(prober.health(pod, check).await),
+                Probe::Occupants(nodes) => prober.occupants(nodes).await.map_or_else(failed, Fact::Occupants),
+                Probe::Rehearsal => rehearse(&api, world.unwrap_or_default(), &request.run).await,
+            };
+            Reply::Probed(request, fact)
+        });
+    }
+
+    /// Returns when a status is next to be worked out or stored.
+    fn keep_statuses(&mut self, world: &World) -> Option<Instant> {
+        let mut wakes = Vec::new();
+        for (name, scribe) in &mut self.scribes {
+            let now = self.clock.now();
+            wakes.extend(scribe.refresh(self.planner.phase(name), |last| self.planner.status(world, name, last, now)));
+            match scribe.due().filter(|_| world.migration(name).is_some()) {
+                Some(due) if due <= Instant::now() => {
+                    let (store, name, uid) =
+                        (scribe.store(&self.api, &self.tenure, name), name.clone(), scribe.uid().clone());
+                    self.writes.spawn(async move { Reply::Stored(name, uid, store.await) });
+                }
+                later => wakes.extend(later),
+            }
+        }
+        wakes.into_iter().min()
+    }
+
+    pub async fn close(mut self, world: &World) {
+        self.executor.close();
+        self.reads = JoinSet::new();
+        let part = async {
+            while let Some(reply) = self.next().await {
+                self.collect(world, Some(reply));
+            }
+            let behind =
+                self.scribes.iter_mut().filter(|(name, scribe)| scribe.due().and(world.migration(name)).is_some());
+            join_all(behind.map(|(name, scribe)| scribe.store(&self.api, &self.tenure, name))).await;
+        };
+        let _ = timeout(PARTING_PATIENCE, part).await;
+    }
+}
+
+/// No task is ever cancelled while its set is read, so an error is a panic, which must not pass unseen.
+fn finished(result: Result<Reply, JoinError>) -> Reply {
+    result.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+fn is_cleared(world: &World, request: &Request<Probe>, clearances: &mut BTreeMap<Name, Clearance>) -> bool {
+    clearances.remove(&request.run).zip(world.migration(&request.run)).is_some_and(|(clearance, run)| {
+        (&clearance.uid, clearance.generation) == (&run.uid, run.generation) && clearance.at.elapsed() < CLEARANCE_LASTS
+    })
+}
+
+async fn rehearse(api: &Api, world: World, name: &Name) -> Fact {
+    let Some(Ok(spec)) = world.migration(name).map(|run| run.spec.clone()) else {
+        return Fact::Failed("its spec cannot be read".into());
+    };
+    match rehearse_live(api.cluster(), world, name, &spec, None).await {
+        Ok(rehearsal) => Fact::Rehearsal(rehearsal.blockers),
+        Err(error) => Fact::Failed(error.to_string()),
+    }
+}

@@ -1,0 +1,128 @@
+//! Carries out the planner's actions, one write each. It makes no choices.
+
+mod bodies;
+mod guard;
+mod placeholder;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use repot_core::model::{Key, Kind, Pod};
+use repot_core::protocol::{Action, Guard, Outcome, Request};
+use serde_json::Value;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::api::{Api, CallError, Meta, Verb, kind_path, object_path};
+use crate::journal;
+use crate::lease::Tenure;
+
+const REQUESTS_AT_ONCE: usize = 32;
+/// A stop that has queued for longer rests on health checks that are too old, and the planner must ask again.
+const SHELF_LIFE: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Executor {
+    api: Api,
+    tenure: Tenure,
+    slots: Arc<Semaphore>,
+}
+
+impl Executor {
+    pub fn new(api: Api, tenure: Tenure) -> Self {
+        Self { api, tenure, slots: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)) }
+    }
+
+    /// Actions that still queue are not sent.
+    pub fn close(&self) {
+        self.slots.close();
+    }
+
+    pub async fn execute(&self, request: &Request<Action>) -> Outcome {
+        let queued = Instant::now();
+        let requests = match &request.what {
+            // Every move waits for the journal, and a run writes one page at a time.
+            Action::Record(_) => 0,
+            Action::Evict(guard) => guard::reads(guard),
+            _ => 1,
+        };
+        let Ok(slots) = self.slots.acquire_many(requests).await else { return Outcome::Stale };
+        match &request.what {
+            Action::Record(page) => {
+                let (verb, path, body) = journal::page_write(page, &request.run_uid);
+                self.write(verb, &path, &body).await
+            }
+            Action::Mark { node, controls } => {
+                let path = object_path(Kind::Node, &Key::global(&node.name));
+                self.write(Verb::MergePatch, &path, &bodies::mark(node, controls)).await
+            }
+            Action::Evict(_) | Action::Release { .. } if queued.elapsed() > SHELF_LIFE => Outcome::Stale,
+            Action::Evict(guard) => self.evict_guarded(guard, slots).await,
+            Action::Release { pod, mark, .. } => self.patch_pod(pod, &bodies::release(pod, mark)).await,
+            Action::Restore { pod, mark } => self.patch_pod(pod, &bodies::restore(pod, mark)).await,
+            Action::CreatePlaceholder(wanted) => {
+                let pod = placeholder::pod(wanted, &request.run, &request.run_uid);
+                self.write(Verb::Create, &kind_path(Kind::Pod, &wanted.key.namespace), &pod).await
+            }
+            Action::RemovePlaceholder(pod) => self.evict(pod).await,
+        }
+    }
+
+    async fn evict_guarded(&self, guard: &Guard, mut slots: SemaphorePermit<'_>) -> Outcome {
+        let holds = guard::holds(&self.api, guard).await;
+        drop(slots.split(slots.num_permits() - 1));
+        match holds {
+            Ok(true) => self.evict(&guard.pod).await,
+            Ok(false) => Outcome::Stale,
+            Err(error) => Outcome::Refused(format!("its group cannot be read afresh: {error}")),
+        }
+    }
+
+    async fn evict(&self, pod: &Pod) -> Outcome {
+        let path = format!("{}/eviction", object_path(Kind::Pod, &pod.key));
+        self.write(Verb::Create, &path, &bodies::eviction(pod)).await
+    }
+
+    async fn patch_pod(&self, pod: &Pod, patch: &Value) -> Outcome {
+        self.write(Verb::MergePatch, &object_path(Kind::Pod, &pod.key), patch).await
+    }
+
+    async fn write(&self, verb: Verb, path: &str, body: &Value) -> Outcome {
+        if !self.tenure.holds() {
+            return Outcome::Refused("repot has lost its Lease".into());
+        }
+        match self.api.write(verb, path, body).await.and_then(|object| Meta::of(&object)) {
+            Ok(meta) => Outcome::Done(meta.resource_version),
+            Err(error) => outcome_of(error),
+        }
+    }
+}
+
+fn outcome_of(error: CallError) -> Outcome {
+    /// These come with any code, 500 included, and always before anything is stored.
+    const DEFINITE: [&str; 3] = ["admission webhook", "failed calling webhook", "more than one PodDisruptionBudget"];
+    let words = error.to_string();
+    match error.code() {
+        Some(_) if DEFINITE.iter().any(|phrase| words.contains(phrase)) => Outcome::Refused(words),
+        Some(404 | 409) => Outcome::Stale,
+        Some(408 | 500..) | None => Outcome::Unknown(words),
+        Some(_) => Outcome::Refused(words),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_answer_that_rules_the_write_out_is_taken_as_a_no() {
+        let outcome = |code, message: &str| outcome_of(CallError::Answered { code, message: message.into() });
+        assert_eq!(outcome(409, "conflict"), Outcome::Stale);
+        assert_eq!(outcome(404, "gone"), Outcome::Stale);
+        assert_eq!(outcome(429, "budget"), Outcome::Refused("budget".into()));
+        assert_eq!(outcome(504, "timeout"), Outcome::Unknown("timeout".into()));
+        for code in [409, 500] {
+            assert!(matches!(outcome(code, "admission webhook \"x\" denied the request"), Outcome::Refused(_)));
+        }
+        assert!(matches!(outcome_of(CallError::Unanswered("reset".into())), Outcome::Unknown(_)));
+    }
+}

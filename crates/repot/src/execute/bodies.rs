@@ -1,0 +1,67 @@
+//! The patches on nodes and pods. Each names its resource version, and only the fields that change.
+
+use repot_api::marks::{AUTOSCALER_HOLDS, NODE_MARKS, SPARE_MARK, SpareMark};
+use repot_core::model::{Node, NodeControls, Pod, TEMPLATE_HASH};
+use serde_json::{Value, json};
+
+pub(super) fn mark(node: &Node, wanted: &NodeControls) -> Value {
+    let current = &node.controls;
+    let mut patch = json!({"metadata": {"resourceVersion": node.resource_version}});
+    if wanted.unschedulable != current.unschedulable {
+        patch["spec"]["unschedulable"] = json!(wanted.unschedulable.then_some(true));
+    }
+    if wanted.taints != current.taints {
+        patch["spec"]["taints"] = json!(wanted.taints);
+    }
+    if wanted.marks != current.marks {
+        patch["metadata"]["annotations"][NODE_MARKS] = json!(wanted.marks.as_ref().map(|m| json!(m).to_string()));
+    }
+    for (key, (wanted, current)) in AUTOSCALER_HOLDS.into_iter().zip(wanted.holds.iter().zip(&current.holds)) {
+        if wanted != current {
+            patch["metadata"]["annotations"][key] = json!(wanted);
+        }
+    }
+    patch
+}
+
+pub(super) fn release(pod: &Pod, mark: &SpareMark) -> Value {
+    relabel(pod, None, Some(json!(mark).to_string()))
+}
+
+pub(super) fn restore(pod: &Pod, mark: &SpareMark) -> Value {
+    relabel(pod, Some(&mark.hash), None)
+}
+
+fn relabel(pod: &Pod, hash: Option<&str>, mark: Option<String>) -> Value {
+    json!({"metadata": {
+        "resourceVersion": pod.resource_version,
+        "labels": {TEMPLATE_HASH: hash},
+        "annotations": {SPARE_MARK: mark},
+    }})
+}
+
+pub(super) fn eviction(pod: &Pod) -> Value {
+    json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": pod.key.namespace, "name": pod.key.name},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use repot_core::model::Taint;
+
+    use super::*;
+
+    #[test]
+    fn a_mark_leaves_alone_what_does_not_change() {
+        let holds = [Some("true".into()), Some("theirs".into())];
+        let controls = NodeControls { unschedulable: true, taints: vec![Taint::CORDON], holds, marks: None };
+        let node = Node { resource_version: "7".into(), controls: controls.clone(), ..Node::default() };
+        let wanted = NodeControls { unschedulable: false, holds: [None, Some("theirs".into())], ..controls };
+        let metadata = json!({"resourceVersion": "7", "annotations": {AUTOSCALER_HOLDS[0]: null}});
+        assert_eq!(mark(&node, &wanted), json!({"metadata": metadata, "spec": {"unschedulable": null}}));
+    }
+}

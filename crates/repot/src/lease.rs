@@ -1,0 +1,157 @@
+//! The one Lease that lets a process write to a cluster.
+//!
+//! A rival takes the Lease once it has seen it unchanged for [`DURATION`] by its own clock. The holder stops writing
+//! [`TRUST`] after it sent its last renewal, so the two never overlap, whatever their clocks say of each other.
+
+mod keeper;
+mod record;
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant, SystemTime};
+
+pub use record::{Holder, read_holder};
+use repot_api::Name;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+
+use crate::api::{Api, CallError};
+
+pub const NAMESPACE: &str = "kube-system";
+pub const NAME: &str = "repot";
+
+const DURATION: Duration = Duration::from_secs(10);
+const RENEW_EVERY: Duration = Duration::from_secs(3);
+const TRUST: Duration = Duration::from_secs(7);
+
+/// A moment by both clocks: the monotonic one stands still while a laptop sleeps, and the wall clock can be set back.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Moment(Instant, SystemTime);
+
+impl Moment {
+    fn now() -> Self {
+        Self(Instant::now(), SystemTime::now())
+    }
+
+    fn is_trusted(self) -> bool {
+        self.0.elapsed() < TRUST && self.1.elapsed().unwrap_or_default() < TRUST
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Position {
+    /// Counts the unbroken stretches for which this process has held the Lease.
+    term: u64,
+    renewed: Option<Moment>,
+    rival: Option<Rival>,
+    error: Option<CallError>,
+}
+
+impl Position {
+    fn holds(&self) -> bool {
+        self.renewed.is_some_and(Moment::is_trusted)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rival {
+    pub holder: Holder,
+    /// It has been seen to renew the Lease.
+    pub alive: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+enum Wish {
+    #[default]
+    Watch,
+    /// With the runs that this process drives of its own accord.
+    Hold(BTreeSet<Name>),
+    Leave,
+}
+
+pub struct Lease {
+    identity: Name,
+    wish: watch::Sender<Wish>,
+    position: watch::Receiver<Position>,
+    keeper: JoinHandle<()>,
+}
+
+impl Lease {
+    /// Starts to watch the Lease and writes nothing yet, so that a dead holder's time runs out meanwhile.
+    pub fn watch(api: &Api) -> Self {
+        let host = hostname::get().map_or_else(|_| "repot".into(), |name| name.to_string_lossy().into_owned());
+        let identity = Name::from(format!("{host}_{}_{:08x}", std::process::id(), fastrand::u32(..)));
+        let ((wish, wishes), (positions, position)) =
+            (watch::channel(Wish::Watch), watch::channel(Position::default()));
+        let keeper = tokio::spawn(keeper::Keeper::new(api.clone(), identity.clone(), wishes, positions).run());
+        Self { identity, wish, position, keeper }
+    }
+
+    pub fn identity(&self) -> &Name {
+        &self.identity
+    }
+
+    /// Takes the Lease as soon as it is free, keeps it, and retakes it when it is lost.
+    pub fn claim(&self, runs: BTreeSet<Name>) {
+        self.wish.send_replace(Wish::Hold(runs));
+    }
+
+    pub fn tenure(&self) -> Option<Tenure> {
+        let position = self.position.borrow();
+        position.holds().then(|| Tenure { term: position.term, position: self.position.clone() })
+    }
+
+    pub fn rival(&self) -> Option<Rival> {
+        self.position.borrow().rival.clone()
+    }
+
+    /// Why the last attempt to read or write the Lease failed.
+    pub fn error(&self) -> Option<CallError> {
+        self.position.borrow().error.clone()
+    }
+
+    /// Cancel-safe.
+    pub async fn changed(&mut self) {
+        if self.position.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Deletes the Lease if it is this process's. Should that fail, it just runs out.
+    pub async fn release(self) {
+        self.wish.send_replace(Wish::Leave);
+        let _ = tokio::time::timeout(RENEW_EVERY, self.keeper).await;
+    }
+}
+
+/// One unbroken stretch of holding the Lease. Once it has lapsed it never holds again.
+#[derive(Clone)]
+pub struct Tenure {
+    term: u64,
+    position: watch::Receiver<Position>,
+}
+
+impl Tenure {
+    /// Ask right before each write: a process that was frozen must not act when it wakes.
+    pub fn holds(&self) -> bool {
+        let position = self.position.borrow();
+        position.term == self.term && position.holds()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tenure(term: u64, renewed: Moment) -> Tenure {
+        Tenure { term: 1, position: watch::channel(Position { term, renewed: Some(renewed), ..Position::default() }).1 }
+    }
+
+    #[test]
+    fn a_tenure_lapses_by_either_clock_and_with_its_term() {
+        let now = Moment::now();
+        assert!(tenure(1, now).holds());
+        assert!(!tenure(1, Moment(now.0 - TRUST, now.1)).holds());
+        assert!(!tenure(1, Moment(now.0, now.1 - TRUST)).holds());
+        assert!(!tenure(2, now).holds());
+    }
+}

@@ -1,0 +1,94 @@
+//! The Lease as it is stored.
+
+use std::collections::BTreeSet;
+
+use repot_api::{Name, Span, Time};
+use serde_json::{Value, json};
+
+use super::{DURATION, NAME, NAMESPACE};
+use crate::api::{Api, CallError, collection_path, parse};
+use crate::clock;
+
+/// The annotation that lists the runs that the holder drives of its own accord.
+const RUNS: &str = "repot.dev/runs";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Holder {
+    pub identity: Name,
+    pub runs: BTreeSet<Name>,
+}
+
+impl Holder {
+    /// `driver` is the run's own annotation.
+    pub fn drives(&self, run: &Name, driver: Option<&Name>) -> bool {
+        self.runs.contains(run) || driver == Some(&self.identity)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Record(Value);
+
+pub(super) fn collection() -> String {
+    collection_path("coordination.k8s.io/v1", "leases", NAMESPACE)
+}
+
+pub(super) fn path() -> String {
+    format!("{}/{NAME}", collection())
+}
+
+impl Record {
+    pub async fn read(api: &Api) -> Result<Option<Self>, CallError> {
+        api.find(&path()).await?.as_deref().map(Self::parse).transpose()
+    }
+
+    pub fn parse(json: &str) -> Result<Self, CallError> {
+        parse(json).map(Self)
+    }
+
+    pub fn version(&self) -> &Value {
+        &self.0["metadata"]["resourceVersion"]
+    }
+
+    pub fn holder(&self) -> Option<Holder> {
+        let identity = self.0["spec"]["holderIdentity"].as_str().filter(|identity| !identity.is_empty())?;
+        let runs = self.0["metadata"]["annotations"][RUNS].as_str().unwrap_or_default();
+        Some(Holder { identity: identity.into(), runs: runs.split_terminator(',').map(Name::from).collect() })
+    }
+
+    pub fn is_held_by(&self, identity: &str) -> bool {
+        self.0["spec"]["holderIdentity"] == identity
+    }
+
+    /// The body that takes or renews the Lease, if it is still as `previous` shows it.
+    pub fn claimed(previous: Option<&Self>, identity: &str, runs: &BTreeSet<Name>) -> Value {
+        let now = json!(format!("{:.6}", jiff::Timestamp::now()));
+        let kept = previous.filter(|previous| previous.is_held_by(identity));
+        json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {
+                "name": NAME,
+                // With the UID, replacing a Lease that was deleted fails instead of creating it.
+                "uid": previous.map(|previous| &previous.0["metadata"]["uid"]),
+                "resourceVersion": previous.map(Self::version),
+                "annotations": {RUNS: runs.iter().map(Name::as_str).collect::<Vec<_>>().join(",")},
+            },
+            "spec": {
+                "holderIdentity": identity,
+                "leaseDurationSeconds": DURATION.as_secs(),
+                "acquireTime": kept.map_or(&now, |kept| &kept.0["spec"]["acquireTime"]),
+                "renewTime": now,
+            },
+        })
+    }
+}
+
+/// Who seems to hold the Lease. One look must trust the holder's clock, so this is for telling people, never for
+/// deciding who may write.
+pub async fn read_holder(api: &Api) -> Result<Option<Holder>, CallError> {
+    let is_recent = |record: &Record| {
+        let renewed = record.0["spec"]["renewTime"].as_str().and_then(|time| time.parse::<Time>().ok());
+        renewed.is_some_and(|renewed| clock::now() - renewed < Span::seconds(DURATION.as_secs()))
+    };
+    Ok(Record::read(api).await?.filter(is_recent).and_then(|record| record.holder()))
+}

@@ -1,0 +1,76 @@
+//! Answers the planner's questions with uncached reads.
+
+mod condition;
+mod http;
+mod rehearsal;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+pub use rehearsal::rehearse_live;
+use repot_api::Name;
+use repot_core::model::{Kind, Object, Pod};
+use repot_core::protocol::{Check, Verdict};
+use repot_core::wire;
+use tokio::sync::Semaphore;
+
+use crate::api::{Api, CallError, kind_path};
+
+const CHECKS_AT_ONCE: usize = 32;
+const CHECK_PATIENCE: Duration = Duration::from_secs(3);
+/// For more nodes than this, one list of every pod is cheaper than a list for each.
+const MOST_NODE_LISTS: usize = 8;
+
+#[derive(Clone)]
+pub struct Prober {
+    api: Api,
+    /// Apart from the executor's, so that checks that hang hold up no write.
+    slots: Arc<Semaphore>,
+    conditions: Arc<condition::Conditions>,
+}
+
+impl Prober {
+    pub fn new(api: Api) -> Self {
+        Self { api, slots: Arc::new(Semaphore::new(CHECKS_AT_ONCE)), conditions: Arc::default() }
+    }
+
+    pub async fn health(&self, pod: &Pod, check: &Check) -> Verdict {
+        let _slot = self.slots.acquire().await;
+        let verdict = async {
+            match check {
+                Check::Http { port, path } if self.api.cluster().inside => http::directly(pod, *port, path).await,
+                Check::Http { port, path } => http::through_proxy(&self.api, pod, *port, path).await,
+                Check::Condition(check) => self.conditions.check(&self.api, pod, check).await,
+            }
+        };
+        let late = |_| Verdict::Unreachable(format!("no answer came within {}s", CHECK_PATIENCE.as_secs()));
+        tokio::time::timeout(CHECK_PATIENCE, verdict).await.unwrap_or_else(late)
+    }
+
+    pub async fn occupants(&self, nodes: &[Name]) -> Result<Vec<Arc<Pod>>, CallError> {
+        let selectors = match nodes.len() {
+            ..=MOST_NODE_LISTS => nodes.iter().map(|node| format!("spec.nodeName={node}")).collect(),
+            _ => vec!["spec.nodeName!=".to_owned()],
+        };
+        let nodes: HashSet<&Name> = nodes.iter().collect();
+        let lists = try_join_all(selectors.iter().map(|selector| self.pods_on(&nodes, selector))).await?;
+        Ok(lists.concat())
+    }
+
+    async fn pods_on(&self, nodes: &HashSet<&Name>, selector: &str) -> Result<Vec<Arc<Pod>>, CallError> {
+        let mut pods = Vec::new();
+        let is_on = |pod: &Arc<Pod>| pod.node.as_ref().is_some_and(|node| nodes.contains(node));
+        let keep = |json: &str| decode_pod(json).map(|pod| pods.extend(Some(pod).filter(is_on)));
+        self.api.list(&kind_path(Kind::Pod, ""), ("fieldSelector", selector), keep).await?;
+        Ok(pods)
+    }
+}
+
+pub(crate) fn decode_pod(json: &str) -> Result<Arc<Pod>, CallError> {
+    match wire::decode(Kind::Pod, json).map_err(CallError::garbled)? {
+        Object::Pod(pod) => Ok(pod),
+        _ => Err(CallError::garbled("it is not a pod")),
+    }
+}

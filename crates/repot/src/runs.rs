@@ -1,0 +1,112 @@
+//! Reading and storing NodeMigrations.
+
+use std::sync::Arc;
+
+use repot_api::Name;
+use repot_api::migration::{NodeMigration, NodeMigrationSpec};
+use repot_core::model::{Key, Kind, Migration, Object};
+use repot_core::wire::{self, DecodeError};
+use serde_json::{Value, json};
+
+use crate::api::{Api, CallError, Meta, Verb, kind_path, object_path, parse};
+use crate::cluster::ClusterError;
+
+/// Another process's status writes may come between a read and a write.
+const TRIES: usize = 5;
+
+/// A run as the planner reads it, and as the cluster holds it.
+pub struct Stored {
+    pub run: Arc<Migration>,
+    pub object: Value,
+}
+
+pub fn path(name: &Name) -> String {
+    object_path(Kind::NodeMigration, &Key::global(name))
+}
+
+/// What a write that changed nothing would have answered.
+pub fn meta(run: &Migration) -> Meta {
+    Meta { name: run.name.clone(), uid: run.uid.clone(), generation: run.generation, ..Meta::default() }
+}
+
+/// Sorted by name. None are stored where the definition is not installed.
+pub async fn list(api: &Api) -> Result<Vec<Stored>, ClusterError> {
+    let mut runs = Vec::new();
+    let keep = |json: &str| -> Result<_, DecodeError> {
+        if let (Object::Migration(run), Ok(object)) = (wire::decode(Kind::NodeMigration, json)?, parse(json)) {
+            return Ok(Some(Stored { run, object }));
+        }
+        Ok(None)
+    };
+    api.cluster().list(Kind::NodeMigration, |json| keep(json.get()).map(|run| runs.extend(run))).await?;
+    Ok(runs)
+}
+
+pub async fn create(api: &Api, run: &NodeMigration) -> Result<Meta, ClusterError> {
+    let mut object = json!(run);
+    object["metadata"] =
+        json!({"name": run.metadata.name, "labels": run.metadata.labels, "annotations": run.metadata.annotations});
+    let created = api.write(Verb::Create, &kind_path(Kind::NodeMigration, ""), &object).await;
+    created.and_then(|json| Meta::of(&json)).map_err(|error| api.explain("store the run", error))
+}
+
+/// Replaces the spec, but for the steering that the stored one has received. It writes nothing if they are alike.
+pub async fn update(api: &Api, run: &Migration, spec: &NodeMigrationSpec) -> Result<Meta, ClusterError> {
+    let mut tries = 1..TRIES;
+    loop {
+        match try_update(api, run, spec).await {
+            Err(error) if error.code() == Some(409) && tries.next().is_some() => {}
+            result => return result.map_err(|error| api.explain("update the run", error)),
+        }
+    }
+}
+
+async fn try_update(api: &Api, run: &Migration, spec: &NodeMigrationSpec) -> Result<Meta, CallError> {
+    let json = api.get(&path(&run.name)).await?;
+    let mut object: Value = parse(&json)?;
+    if object["metadata"]["uid"] != *run.uid {
+        return Err(CallError::Answered { code: 409, message: "it was replaced meanwhile".into() });
+    }
+    let spec = spec.clone().steered_as(&steering(&object));
+    if serde_json::from_value::<NodeMigrationSpec>(object["spec"].clone()).is_ok_and(|stored| stored == spec) {
+        return Meta::of(&json);
+    }
+    object["spec"] = json!(spec);
+    Meta::of(&api.write(Verb::Replace, &path(&run.name), &object).await?)
+}
+
+/// The steering alone, which holds even if the rest of the spec cannot be read.
+pub fn steering(object: &Value) -> NodeMigrationSpec {
+    let spec = &object["spec"];
+    NodeMigrationSpec {
+        paused: spec["paused"] == true,
+        rollback: spec["rollback"] == true,
+        abort: spec["abort"] == true,
+        approvals: serde_json::from_value(spec["approvals"].clone()).unwrap_or_default(),
+        ..NodeMigrationSpec::default()
+    }
+}
+
+/// Merges `fields` into the spec.
+pub async fn steer(api: &Api, run: &Migration, fields: Value) -> Result<Meta, ClusterError> {
+    let patch = json!({"metadata": {"uid": run.uid}, "spec": fields});
+    let patched = api.write(Verb::MergePatch, &path(&run.name), &patch).await;
+    patched.and_then(|json| Meta::of(&json)).map_err(|error| api.explain("update the run", error))
+}
+
+/// Deletes a run, and with it its journal, unless it has been steered or has started since it was read.
+pub async fn delete(api: &Api, run: &Migration) -> Result<(), ClusterError> {
+    let delete = async {
+        let Some(json) = api.find(&path(&run.name)).await? else { return Ok(()) };
+        let meta = Meta::of(&json)?;
+        let unchanged = matches!(wire::decode(Kind::NodeMigration, &json), Ok(Object::Migration(now))
+            if (&now.uid, now.generation, now.status.started_at) == (&run.uid, run.generation, run.status.started_at));
+        if !unchanged {
+            return Err(CallError::Answered { code: 409, message: "it has changed meanwhile".into() });
+        }
+        let preconditions = json!({"uid": run.uid, "resourceVersion": meta.resource_version});
+        let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions});
+        api.write(Verb::Delete, &path(&run.name), &options).await.map(drop)
+    };
+    delete.await.map_err(|error| api.explain("replace the earlier run", error))
+}
