@@ -6,8 +6,11 @@ mod drive;
 mod failure;
 mod install;
 mod output;
+mod plan;
+mod plan_text;
 mod progress;
 mod run;
+mod snapshot;
 mod source;
 mod status;
 mod steer;
@@ -18,6 +21,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 pub use connection::Connection;
 pub use failure::Failure;
+pub use plan_text::PlanText;
 pub use source::Source;
 use steer::{Order, Steer};
 
@@ -45,6 +49,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Plan(plan::Plan),
     Run(run::Run),
     Status(status::Status),
     /// Stop no further pod until the run is resumed
@@ -56,6 +61,7 @@ enum Command {
     /// Move everything back to the old pool, under the same gates
     Rollback(Steer),
     Abort(abort::Abort),
+    Snapshot(snapshot::Snapshot),
     Install(install::Install),
 }
 
@@ -63,6 +69,7 @@ impl Cli {
     async fn run(self) -> Result<(), Failure> {
         let connection = &self.connection;
         match self.command {
+            Command::Plan(plan) => plan.run(connection).await,
             Command::Run(run) => run.run(connection).await,
             Command::Status(status) => status.run(connection).await,
             Command::Pause(steer) => steer.run(Order::Pause, connection).await,
@@ -70,6 +77,7 @@ impl Cli {
             Command::Approve(steer) => steer.run(Order::Approve, connection).await,
             Command::Rollback(steer) => steer.run(Order::Rollback, connection).await,
             Command::Abort(abort) => abort.run(connection).await,
+            Command::Snapshot(snapshot) => snapshot.run(connection).await,
             Command::Install(install) => install.run(connection).await,
         }
     }

@@ -1,43 +1,53 @@
-//! The files that users give to repot.
+//! The files that users give to repot: a run's document, and a snapshot of a cluster.
+//!
+//! Bytes become [`text`], and text becomes either a [`tree`] that remembers its lines or, for JSON snapshots, one
+//! object at a time. A snapshot is never held in memory whole.
 
+mod document;
+mod error;
+pub mod limits;
+mod snapshot;
+mod text;
+mod tree;
+mod typed;
+mod yaml;
+
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
-use repot_api::migration::{NodeMigration, validate_name};
-use repot_core::model::Kind;
-
-#[derive(Debug, thiserror::Error)]
-#[error("{file}: {problem}")]
-pub struct InputError {
-    file: String,
-    problem: String,
-}
-
-/// What `-f` holds.
-#[derive(Clone, Debug)]
-pub enum Document {
-    NodeMigration(NodeMigration),
-}
+pub use document::Document;
+pub use error::InputError;
+use error::Problem;
+use limits::Size;
+pub(crate) use snapshot::describe;
+pub use snapshot::{Snapshot, SnapshotInfo};
+use text::Text;
 
 pub fn is_stdin(path: &Path) -> bool {
     path == "-"
 }
 
+/// Reads and validates the one resource in a file, or on standard input for `-`.
 pub fn read_document(path: &Path) -> Result<Document, InputError> {
-    let fail = |problem: String| InputError { file: path.display().to_string(), problem };
-    let text = if is_stdin(path) { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(path) };
-    let text = text.map_err(|error| fail(error.to_string()))?;
-    let run: NodeMigration = serde_saphyr::from_str(&text).map_err(|error| fail(error.to_string()))?;
-    let name = run.metadata.name.as_deref().unwrap_or_default();
-    validate_name(name).and_then(|()| run.spec.validate()).map_err(|invalid| fail(invalid.to_string()))?;
-    Ok(Document::NodeMigration(run))
+    read(path, limits::DOCUMENT, document::read)
 }
 
-/// `Pod prod/db-0`, or as much of that as an object that does not decode gives away.
-pub(crate) fn describe(kind: Kind, json: &str) -> String {
-    let object: serde_json::Value = serde_json::from_str(json).unwrap_or_default();
-    match (object["metadata"]["namespace"].as_str(), object["metadata"]["name"].as_str()) {
-        (Some(namespace), Some(name)) => format!("{} {namespace}/{name}", kind.name()),
-        (None, Some(name)) => format!("{} {name}", kind.name()),
-        (_, None) => format!("a {}", kind.name()),
+pub fn read_snapshot(path: &Path) -> Result<Snapshot, InputError> {
+    read(path, limits::SNAPSHOT, snapshot::read)
+}
+
+fn read<T>(path: &Path, limit: Size, parse: fn(Text) -> Result<T, Problem>) -> Result<T, InputError> {
+    let file = if is_stdin(path) { "standard input".into() } else { path.display().to_string() };
+    let parsed = open(path, limit).and_then(|source| parse(Text::new(source, limit)?));
+    parsed.map_err(|problem| InputError::new(file, problem))
+}
+
+fn open(path: &Path, limit: Size) -> Result<Box<dyn Read>, Problem> {
+    if is_stdin(path) {
+        return Ok(Box::new(io::stdin()));
     }
+    let file = File::open(path)?;
+    limit.admit("the input", file.metadata()?.len())?;
+    Ok(Box::new(file))
 }

@@ -1,0 +1,114 @@
+//! `repot plan`.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+use repot_api::migration::NodeMigration;
+use repot_api::{Name, did_you_mean};
+use repot_core::prose::{count, list};
+use repot_core::world::World;
+use repot_sim::{Rehearsal, Scenario, rehearse};
+
+use super::plan_text::PlanText;
+use super::{Connection, Failure, Source, output};
+use crate::input::{self, Document};
+use crate::probe::rehearse_live;
+
+const DETAILS: &str = "\
+Runs the planner to the end on a simulated copy of the cluster. It writes nothing and needs nothing installed.
+Exits 0 if the plan is clear, and 3 if it has blockers.
+
+Examples:
+  repot plan --from pool=blue --to pool=green
+  repot plan -f migration.yaml -o json
+  repot plan -f migration.yaml --fail zone=us-west-2a
+  repot plan -f migration.yaml --snapshot cluster.json";
+
+/// Rehearse a run: every move, the time it takes, and all that would block it
+#[derive(Args)]
+#[command(after_help = DETAILS)]
+pub struct Plan {
+    #[command(flatten)]
+    source: Source,
+    /// Plan on what `repot snapshot` or `kubectl get -A -o json|yaml` printed; `-` reads standard input
+    #[arg(long, value_name = "FILE")]
+    snapshot: Option<PathBuf>,
+    /// Show where the run would stop if a zone were lost as it begins
+    #[arg(long = "fail", value_name = "zone=NAME", value_parser = zone)]
+    lost_zone: Option<Name>,
+    /// List every move and warning, however many there are
+    #[arg(long)]
+    all: bool,
+    /// The form of the plan
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl Plan {
+    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
+        if self.source.reads_stdin() && self.snapshot.as_deref().is_some_and(input::is_stdin) {
+            return Err(Failure::Invalid("-f and --snapshot cannot both read standard input".into()));
+        }
+        let Document::NodeMigration(run) = self.source.read()?;
+        let rehearsal = match &self.snapshot {
+            Some(path) => self.on_snapshot(path, &run)?,
+            None => self.on_cluster(connection, &run).await?,
+        };
+        match self.output {
+            Format::Json => output::json(&rehearsal)?,
+            Format::Text => {
+                let text = PlanText::new(&self.source, &run, &rehearsal);
+                output::text(
+                    &PlanText { in_full: self.all, lost_zone: self.lost_zone.as_deref(), ..text }.to_string(),
+                )?;
+            }
+        }
+        match rehearsal.blockers.len() {
+            0 => Ok(()),
+            blockers => Err(Failure::Blocked(format!("The plan has {}.", count(blockers, "blocker")))),
+        }
+    }
+
+    fn on_snapshot(&self, path: &Path, run: &NodeMigration) -> Result<Rehearsal, Failure> {
+        let snapshot = input::read_snapshot(path)?;
+        let lost_zone = self.lost_zone_in(&snapshot.world)?;
+        // Undated, a rehearsal begins just after the newest pod, so the same file always gives the same plan.
+        let scenario = Scenario { lost_zone, ..Scenario::at(snapshot.taken_at.unwrap_or_default()) };
+        Ok(rehearse(snapshot.world, &name_of(run), &run.spec, scenario))
+    }
+
+    async fn on_cluster(&self, connection: &Connection, run: &NodeMigration) -> Result<Rehearsal, Failure> {
+        let cluster = connection.connect().await?;
+        let world = cluster.read_world().await?;
+        let lost_zone = self.lost_zone_in(&world)?;
+        Ok(rehearse_live(&cluster, world, &name_of(run), &run.spec, lost_zone).await?)
+    }
+
+    /// Losing a misspelt zone would lose nothing, and the plan would look safe.
+    fn lost_zone_in(&self, world: &World) -> Result<Option<Name>, Failure> {
+        let zones: BTreeSet<&str> = world.nodes().filter_map(|node| node.zone()).map(Name::as_str).collect();
+        let Some(unknown) = self.lost_zone.as_deref().filter(|zone| !zones.contains(zone)) else {
+            return Ok(self.lost_zone.clone());
+        };
+        let known =
+            if zones.is_empty() { "no node names a zone".into() } else { format!("the nodes are in {}", list(&zones)) };
+        let hint = did_you_mean(unknown, zones.iter().copied());
+        Err(Failure::Invalid(format!("--fail: no node is in the zone `{unknown}` ({known}){hint}")))
+    }
+}
+
+fn name_of(run: &NodeMigration) -> Name {
+    run.metadata.name.as_deref().unwrap_or_default().into()
+}
+
+fn zone(text: &str) -> Result<Name, &'static str> {
+    let name = text.strip_prefix("zone=").filter(|name| !name.is_empty());
+    name.map(Name::from).ok_or("write zone=NAME, such as zone=us-west-2a")
+}

@@ -1,0 +1,196 @@
+//! A rehearsal for people to read. What calls for action comes last, where a terminal leaves it in view.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Display, Formatter};
+
+use repot_api::journal::Method;
+use repot_api::migration::{Exception, NodeMigration, Remedy};
+use repot_api::{Finding, ObjectRef, Reason, Span};
+use repot_core::prose::{count, list};
+use repot_sim::{PlannedMove, Rehearsal};
+
+use super::Source;
+
+const MOVES_SHOWN: usize = 40;
+/// Of one reason.
+const MESSAGES_SHOWN: usize = 3;
+/// The number of objects that [`list`] names.
+const OBJECTS_SHOWN: usize = 3;
+
+pub struct PlanText<'a> {
+    pub run: &'a NodeMigration,
+    pub rehearsal: &'a Rehearsal,
+    /// Whether the user has a document to paste exceptions into.
+    pub has_file: bool,
+    /// Blockers are always listed in full; this does the same for moves and warnings.
+    pub in_full: bool,
+    pub lost_zone: Option<&'a str>,
+}
+
+impl Display for PlanText<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.verdict(f)?;
+        self.moves(f)?;
+        self.warnings(f)?;
+        self.not_checked(f)?;
+        self.blockers(f)?;
+        self.shortfall(f)?;
+        self.exceptions(f)
+    }
+}
+
+impl<'a> PlanText<'a> {
+    pub fn new(source: &Source, run: &'a NodeMigration, rehearsal: &'a Rehearsal) -> Self {
+        Self { run, rehearsal, has_file: source.file.is_some(), in_full: false, lost_zone: None }
+    }
+
+    fn shown(&self, limit: usize) -> usize {
+        if self.in_full { usize::MAX } else { limit }
+    }
+
+    fn verdict(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Rehearsal { moves, blockers, estimate_seconds, resumes, .. } = self.rehearsal;
+        write!(f, "Plan {}", self.run.metadata.name.as_deref().unwrap_or_default())?;
+        if *resumes {
+            write!(f, ", which is under way,")?;
+        }
+        if let Some(zone) = self.lost_zone {
+            write!(f, " with zone {zone} lost")?;
+        }
+        let nodes = count(moves.iter().map(|planned| &planned.from).collect::<BTreeSet<_>>().len(), "node");
+        let (pods, time) = (count(moves.len(), "pod"), Span::seconds(*estimate_seconds).rounded());
+        match (blockers.len(), moves.len()) {
+            (0, 0) => writeln!(f, " is clear: no pod has to move."),
+            (0, _) => writeln!(f, " is clear: it moves {pods} off {nodes} in about {time}."),
+            (found, _) if *resumes || self.lost_zone.is_some() => {
+                writeln!(f, " is blocked: it would move {pods}, then wait at {}.", count(found, "blocker"))
+            }
+            (found, _) => writeln!(f, " is blocked: {}. A run would change nothing.", count(found, "blocker")),
+        }
+    }
+
+    fn moves(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Rehearsal { moves, blockers, estimate_seconds, .. } = self.rehearsal;
+        if moves.is_empty() {
+            return Ok(());
+        }
+        let which = if blockers.is_empty() { "Moves" } else { "Moves that nothing blocks" };
+        let time = Span::seconds(*estimate_seconds).rounded();
+        writeln!(f, "\n{which} ({}, about {time}), in order and with the likely landing node:", moves.len())?;
+        let header = ["START", "POD", "FROM", "TO", ""].map(String::from);
+        let rows: Vec<_> = [header].into_iter().chain(moves.iter().take(self.shown(MOVES_SHOWN)).map(row)).collect();
+        let [a, b, c, d] = std::array::from_fn(|n| rows.iter().map(|row| row[n].len().min(320)).max().unwrap_or(0));
+        for [start, pod, from, to, how] in &rows {
+            writeln!(f, "{}", format!("  {start:a$}  {pod:b$}  {from:c$}  {to:d$}  {how}").trim_end())?;
+        }
+        match moves.len().saturating_sub(self.shown(MOVES_SHOWN)) {
+            0 => Ok(()),
+            more => writeln!(f, "  and {more} more; `plan --all` lists them"),
+        }
+    }
+
+    /// Objects with the same message share it, so the length follows the kinds of trouble and not the cluster's size.
+    fn warnings(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let warnings = &self.rehearsal.warnings;
+        if warnings.is_empty() {
+            return Ok(());
+        }
+        writeln!(f, "\nWarnings ({}), which do not stop a run:", warnings.len())?;
+        let mut is_cut = false;
+        for (reason, mut messages) in by_reason(warnings) {
+            messages.sort_by_key(|(_, objects)| std::cmp::Reverse(objects.len()));
+            let (shown, hidden) = messages.split_at(messages.len().min(self.shown(MESSAGES_SHOWN)));
+            for (finding, objects) in shown {
+                let names =
+                    if self.in_full { objects.iter().map(ToString::to_string).collect() } else { vec![list(objects)] };
+                entry(f, &names.join(", "), finding)?;
+                is_cut |= objects.len() > self.shown(OBJECTS_SHOWN);
+            }
+            if !hidden.is_empty() {
+                writeln!(f, "  {reason}: also {}", list(hidden.iter().flat_map(|(_, objects)| objects)))?;
+                is_cut = true;
+            }
+        }
+        if is_cut { writeln!(f, "  `plan --all` lists every warning") } else { Ok(()) }
+    }
+
+    fn not_checked(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if !self.rehearsal.not_checked.is_empty() {
+            writeln!(f, "\nNot checked:")?;
+        }
+        self.rehearsal.not_checked.iter().try_for_each(|note| writeln!(f, "  - {note}"))
+    }
+
+    fn blockers(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let blockers = &self.rehearsal.blockers;
+        if !blockers.is_empty() {
+            writeln!(f, "\nBlockers ({}):", blockers.len())?;
+        }
+        blockers.iter().try_for_each(|blocker| entry(f, &blocker.object, blocker))
+    }
+
+    fn shortfall(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let lacking: Vec<_> = self.rehearsal.shortfall.iter().map(ToString::to_string).collect();
+        if lacking.is_empty() { Ok(()) } else { writeln!(f, "\nThe new pool lacks {}.", lacking.join(", ")) }
+    }
+
+    fn exceptions(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let offered = &self.rehearsal.exceptions;
+        if offered.is_empty() {
+            return Ok(());
+        }
+        writeln!(f, "\nExceptions accept a blocker without fixing it. Keep only those that you mean.")?;
+        for (action, cost) in [
+            (Remedy::AllowDowntime, "AllowDowntime stops a pod although nothing serves in its place."),
+            (Remedy::Leave, "Leave keeps a pod on its old node, and it is lost when that node goes."),
+        ] {
+            if offered.iter().any(|exception| exception.action == action) {
+                writeln!(f, "{cost}")?;
+            }
+        }
+        let mut run = self.run.clone();
+        run.spec.exceptions.extend(offered.iter().filter(|new| !self.run.spec.exceptions.contains(new)).cloned());
+        if !self.has_file {
+            return write!(f, "Save this as a file, and give it with -f:\n\n{}", yaml(&run)?);
+        }
+        let place = if self.run.spec.exceptions.is_empty() { "under `spec:`" } else { "in place of `spec.exceptions`" };
+        writeln!(f, "Put this {place} in your file:\n")?;
+        let block: BTreeMap<_, &[Exception]> = [("exceptions", &run.spec.exceptions[..])].into();
+        yaml(&block)?.lines().try_for_each(|line| writeln!(f, "  {line}"))
+    }
+}
+
+fn row(planned: &PlannedMove) -> [String; 5] {
+    let PlannedMove { namespace, pod, from, to, method, start_seconds, .. } = planned;
+    let how = if *method == Method::Spare { "replacement first" } else { "" };
+    [
+        format!("+{}", Span::seconds(*start_seconds)),
+        format!("{namespace}/{pod}"),
+        from.to_string(),
+        to.to_string(),
+        how.into(),
+    ]
+}
+
+fn entry(f: &mut Formatter<'_>, objects: &dyn Display, finding: &Finding) -> fmt::Result {
+    let Finding { reason, message, fix, .. } = finding;
+    writeln!(f, "  {reason}: {objects}\n    why: {message}\n    fix: {fix}")
+}
+
+/// One finding that stands for several, and their objects.
+type Shared<'a> = (&'a Finding, Vec<&'a ObjectRef>);
+
+fn by_reason(findings: &[Finding]) -> BTreeMap<Reason, Vec<Shared<'_>>> {
+    let mut alike = BTreeMap::<_, Shared>::new();
+    for finding in findings {
+        let key = (finding.reason, &finding.message, &finding.fix);
+        alike.entry(key).or_insert((finding, Vec::new())).1.push(&finding.object);
+    }
+    let mut reasons = BTreeMap::<_, Vec<_>>::new();
+    alike.into_iter().for_each(|((reason, ..), shared)| reasons.entry(reason).or_default().push(shared));
+    reasons
+}
+
+fn yaml(value: &impl serde::Serialize) -> Result<String, fmt::Error> {
+    serde_saphyr::to_string(value).map_err(|_| fmt::Error)
+}

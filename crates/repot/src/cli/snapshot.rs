@@ -1,0 +1,38 @@
+//! `repot snapshot`.
+
+use clap::Args;
+use repot_core::wire;
+
+use super::{Connection, Failure, output};
+use crate::clock;
+use crate::input::SnapshotInfo;
+
+const DETAILS: &str = "\
+The snapshot holds only the fields that repot reads: names, labels, requests, placement rules and states.
+It holds no Secret, ConfigMap, environment value, command or image.
+
+Examples:
+  repot snapshot > cluster.json
+  repot plan --snapshot cluster.json --from pool=blue --to pool=green";
+
+/// Print the cluster as `--snapshot` reads it
+#[derive(Args)]
+#[command(after_help = DETAILS)]
+pub struct Snapshot {}
+
+impl Snapshot {
+    /// Prints nothing until everything has been read, so that a failure leaves no partial snapshot.
+    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
+        let cluster = connection.connect().await?;
+        let info = SnapshotInfo::new(&cluster.server_version, clock::now().whole_seconds());
+        let items = cluster.list_all(|kind, json| Ok(wire::reduce(kind, json)?.to_string())).await?;
+        output::data(|out| {
+            writeln!(out, r#"{{"apiVersion":"v1","kind":"List","items":["#)?;
+            serde_json::to_writer(&mut *out, &info)?;
+            for item in items {
+                write!(out, ",\n{item}")?;
+            }
+            writeln!(out, "\n]}}")
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! The one resource that describes a run.
+
+use kube::api::ObjectMeta;
+use repot_api::migration::{Invalid, NodeMigration, NodeMigrationSpec, validate_name};
+use repot_api::{API_VERSION, marks};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::tree::{Node, Value};
+use super::typed::unknown;
+use super::yaml::Reader;
+use super::{Problem, Text};
+
+/// Annotations that describe a stored object, and not what its owner wants.
+const STORED_ANNOTATIONS: [&str; 2] = ["kubectl.kubernetes.io/last-applied-configuration", marks::DRIVER];
+
+/// What `-f` holds. Of its metadata only the name, labels and annotations are kept, and it has no status.
+#[derive(Clone, Debug)]
+pub enum Document {
+    NodeMigration(NodeMigration),
+}
+
+#[derive(Deserialize)]
+struct Manifest<Spec> {
+    #[serde(rename = "apiVersion")]
+    _api_version: IgnoredAny,
+    #[serde(rename = "kind")]
+    _kind: IgnoredAny,
+    metadata: ObjectMeta,
+    spec: Spec,
+    #[serde(default, rename = "status")]
+    _status: IgnoredAny,
+}
+
+pub(super) fn read(text: Text) -> Result<Document, Problem> {
+    let root = sole_resource(text)?;
+    expect(&root, "kind", &["NodeMigration"])?;
+    expect(&root, "apiVersion", &[API_VERSION])?;
+    let manifest = Manifest::<NodeMigrationSpec>::deserialize(&root).map_err(|problem| problem.at(root.line))?;
+    let metadata = wanted_metadata(manifest.metadata).map_err(|invalid| locate(&root, invalid))?;
+    manifest.spec.validate().map_err(|invalid| locate(&root, invalid))?;
+    Ok(Document::NodeMigration(NodeMigration { metadata, spec: manifest.spec, status: None }))
+}
+
+/// Skips empty documents, and unwraps the List that `kubectl get` prints when it is given no name.
+fn sole_resource(text: Text) -> Result<Node, Problem> {
+    let (mut reader, mut found) = (Reader::new(text), Vec::new());
+    while found.len() < 2
+        && let Some(opening) = reader.document()?
+    {
+        let root = reader.object(opening)?;
+        let is_list = root.get("kind").and_then(Node::text).is_some_and(|kind| kind.ends_with("List"));
+        match root.get("items").map(|items| &items.value) {
+            Some(Value::List(items)) if is_list => found.extend(items.iter().take(2).cloned()),
+            _ if root.is_nothing() => {}
+            _ => found.push(root),
+        }
+    }
+    match found.as_slice() {
+        [] => Err(Problem::new("holds no resource: expected a NodeMigration")),
+        [root] if matches!(root.value, Value::Map(_)) => Ok(root.clone()),
+        [root] => Err(Problem::new("expected a resource, with apiVersion, kind, metadata and spec").at(root.line)),
+        [_, second, ..] => Err(Problem::new("a second resource begins here: give one NodeMigration").at(second.line)),
+    }
+}
+
+fn expect(root: &Node, field: &str, known: &[&str]) -> Result<(), Problem> {
+    let problem = match root.get(field).and_then(Node::text) {
+        Some(given) if known.contains(&given) => return Ok(()),
+        Some(given) => unknown(&format!("repot does not run `{given}`"), given, known),
+        None => match root.entries().iter().find(|entry| !repot_api::did_you_mean(&entry.key, [field]).is_empty()) {
+            Some(near) if *near.key != *field => {
+                return Err(unknown("unknown field", &near.key, &[field]).under(&near.key).at(near.line));
+            }
+            _ => Problem::new(format!("is missing: write `{field}: {}`", known[0])),
+        },
+    };
+    Err(problem.under(field).at(root.line_of(field)))
+}
+
+fn wanted_metadata(given: ObjectMeta) -> Result<ObjectMeta, Invalid> {
+    let missing = || Invalid { field: "metadata.name".into(), problem: "is missing: a run resumes by its name".into() };
+    validate_name(given.name.as_deref().ok_or_else(missing)?)?;
+    let mut annotations = given.annotations.unwrap_or_default();
+    annotations.retain(|key, _| !STORED_ANNOTATIONS.contains(&key.as_str()));
+    let annotations = (!annotations.is_empty()).then_some(annotations);
+    Ok(ObjectMeta { name: given.name, labels: given.labels, annotations, ..ObjectMeta::default() })
+}
+
+fn locate(root: &Node, invalid: Invalid) -> Problem {
+    Problem::new(invalid.problem).under(&invalid.field).at(root.line_of(&invalid.field))
+}

@@ -1,0 +1,51 @@
+//! How much input is read. Each limit lies well above a cluster of 5,000 nodes and 150,000 pods.
+
+use std::fmt;
+
+use super::Problem;
+
+/// The file of `-f`. The API server stores no object over 1.5 MiB.
+pub const DOCUMENT: Size = Size::mebibytes(4);
+/// kubectl prints about 20 KiB for a pod.
+pub const SNAPSHOT: Size = Size::mebibytes(16 * 1024);
+/// One object, with its indentation and with its aliases expanded.
+pub const OBJECT: Size = Size::mebibytes(16);
+/// All that the anchors and aliases of one file stand for.
+pub const ALIASES: Size = Size::mebibytes(256);
+/// The items of a list that must be kept until its end names their kind.
+pub const UNNAMED_ITEMS: Size = Size::mebibytes(2 * 1024);
+/// The objects in a snapshot.
+pub const OBJECTS: usize = 3_000_000;
+/// Maps and lists within each other, in one object.
+pub const DEPTH: usize = 100;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    pub bytes: u64,
+}
+
+impl Size {
+    const fn mebibytes(count: u64) -> Self {
+        Self { bytes: count << 20 }
+    }
+
+    pub(super) fn admit(self, what: &str, bytes: impl TryInto<u64>) -> Result<(), Problem> {
+        match bytes.try_into() {
+            Ok(bytes) if bytes <= self.bytes => Ok(()),
+            _ => Err(Problem::new(format!("{what} is larger than the limit of {self}"))),
+        }
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.bytes >> 20 {
+            mebibytes @ ..1024 => write!(f, "{mebibytes} MiB"),
+            mebibytes => write!(f, "{} GiB", mebibytes >> 10),
+        }
+    }
+}
+
+pub(super) fn admit_depth(depth: usize) -> Result<(), Problem> {
+    if depth <= DEPTH { Ok(()) } else { Err(Problem::new(format!("nested deeper than the limit of {DEPTH} levels"))) }
+}

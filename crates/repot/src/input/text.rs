@@ -1,0 +1,108 @@
+//! A window of decoded text that slides over a file.
+
+use std::io::Read;
+
+use encoding_rs::{Decoder, DecoderResult, UTF_8, UTF_16BE, UTF_16LE};
+
+use super::Problem;
+use super::limits::Size;
+
+const CHUNK: usize = 256 * 1024;
+
+pub(super) struct Text {
+    source: Box<dyn Read>,
+    limit: Size,
+    bytes_read: u64,
+    chunk: Vec<u8>,
+    decoder: Decoder,
+    ended: bool,
+    window: String,
+    /// Where in the window the text that is still to be read begins, and on which line.
+    start: usize,
+    line: usize,
+}
+
+impl Text {
+    pub fn new(mut source: Box<dyn Read>, limit: Size) -> Result<Self, Problem> {
+        let mut head = Vec::new();
+        source.by_ref().take(4).read_to_end(&mut head)?;
+        // The decoder obeys a byte-order mark by itself. Without one, a file is taken to begin with ASCII.
+        let encoding = match head[..] {
+            [0x1f, 0x8b, ..] => {
+                return Err(Problem::new("is compressed with gzip: unpack it, or pipe it through zcat"));
+            }
+            [0xff, 0xfe, 0, 0] | [0, 0, 0xfe, 0xff] => return Err(Problem::new("is UTF-32: save it as UTF-8")),
+            [1..=127, 0, ..] => UTF_16LE,
+            [0, 1..=127, ..] => UTF_16BE,
+            _ => UTF_8,
+        };
+        Ok(Self {
+            source: Box::new(std::io::Cursor::new(head).chain(source)),
+            limit,
+            bytes_read: 0,
+            chunk: Vec::new(),
+            decoder: encoding.new_decoder(),
+            ended: false,
+            window: String::new(),
+            start: 0,
+            line: 1,
+        })
+    }
+
+    /// The text that has been decoded and not yet consumed. More may follow.
+    pub fn rest(&self) -> &str {
+        &self.window[self.start..]
+    }
+
+    pub fn line(&self) -> usize {
+        self.line
+    }
+
+    pub fn consume(&mut self, length: usize) {
+        self.line += newlines(&self.rest()[..length]);
+        self.start += length;
+    }
+
+    /// Extends [`Self::rest`], or returns false at the end of the input. It at least doubles, so that a reader who
+    /// starts over after each call still takes linear time.
+    pub fn fill(&mut self) -> Result<bool, Problem> {
+        if self.ended {
+            return Ok(false);
+        }
+        self.window.drain(..std::mem::take(&mut self.start));
+        let wanted = CHUNK.max(self.window.len());
+        self.chunk.clear();
+        self.source.by_ref().take(wanted as u64).read_to_end(&mut self.chunk)?;
+        self.ended = self.chunk.len() < wanted;
+        self.bytes_read += self.chunk.len() as u64;
+        self.limit.admit("the input", self.bytes_read)?;
+        self.decode()?;
+        Ok(true)
+    }
+
+    /// [`Self::rest`], with at least `length` bytes unless the input ends first.
+    pub fn peek(&mut self, length: usize) -> Result<&str, Problem> {
+        while self.rest().len() < length && self.fill()? {}
+        Ok(self.rest())
+    }
+
+    fn decode(&mut self) -> Result<(), Problem> {
+        let known = self.window.len();
+        let room = self.decoder.max_utf8_buffer_length_without_replacement(self.chunk.len());
+        self.window.reserve(room.unwrap_or_default());
+        let (result, _) = self.decoder.decode_to_string_without_replacement(&self.chunk, &mut self.window, self.ended);
+        // The YAML parser would take a NUL for the end of the input.
+        let (end, problem) = match (self.window[known..].find('\0'), result) {
+            (Some(offset), _) => (known + offset, "holds a NUL byte: this is not YAML or JSON text".into()),
+            (None, DecoderResult::InputEmpty) => return Ok(()),
+            (None, _) => {
+                (self.window.len(), format!("is not {} text: save the file as UTF-8", self.decoder.encoding().name()))
+            }
+        };
+        Err(Problem::new(problem).at(self.line + newlines(&self.window[..end])))
+    }
+}
+
+pub(super) fn newlines(text: &str) -> usize {
+    text.bytes().filter(|&byte| byte == b'\n').count()
+}

@@ -1,0 +1,118 @@
+//! A YAML or JSON value that remembers its lines, and leaves the type of an unquoted word to whoever reads it.
+
+use std::rc::Rc;
+
+use serde_json::{Number, Value as Json};
+
+/// Cloning shares the children, so an alias costs no memory.
+#[derive(Clone, Debug)]
+pub(super) struct Node {
+    pub line: usize,
+    pub value: Value,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Value {
+    /// Nothing was written, as after `key:`.
+    Blank,
+    /// Unquoted: a number, a truth value, a null or text.
+    Plain(Rc<str>),
+    Text(Rc<str>),
+    List(Rc<Vec<Node>>),
+    Map(Rc<Vec<Entry>>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub key: Rc<str>,
+    pub line: usize,
+    pub node: Node,
+}
+
+impl Node {
+    pub fn map(line: usize, entries: Vec<Entry>) -> Self {
+        Self { line, value: Value::Map(entries.into()) }
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        if let Value::Map(entries) = &self.value { entries } else { &[] }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        self.entries().iter().find(|entry| *entry.key == *key).map(|entry| &entry.node)
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(&self.value, Value::Plain(word) if matches!(&**word, "~" | "null" | "Null" | "NULL"))
+    }
+
+    pub fn is_nothing(&self) -> bool {
+        self.is_null() || matches!(self.value, Value::Blank)
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match &self.value {
+            Value::Plain(text) | Value::Text(text) if !self.is_null() => Some(text),
+            _ => None,
+        }
+    }
+
+    /// kubectl reads YAML 1.1, which has more words for these than `true` and `false`.
+    pub fn truth(&self) -> Option<bool> {
+        let Value::Plain(word) = &self.value else { return None };
+        let is_any = |words: [&str; 4]| words.iter().any(|known| known.eq_ignore_ascii_case(word));
+        is_any(["true", "yes", "on", "y"]).then_some(true).or(is_any(["false", "no", "off", "n"]).then_some(false))
+    }
+
+    /// Only what JSON too would read as a number, since YAML's versions disagree about `010`.
+    pub fn number(&self) -> Option<Number> {
+        let Value::Plain(word) = &self.value else { return None };
+        word.starts_with(|c: char| c.is_ascii_digit() || c == '-').then(|| word.parse().ok()).flatten()
+    }
+
+    pub fn to_json(&self) -> Json {
+        match &self.value {
+            Value::List(items) => items.iter().map(Self::to_json).collect(),
+            Value::Map(entries) => entries.iter().map(|entry| (&*entry.key, entry.node.to_json())).collect(),
+            _ => self.truth().map(Json::Bool).or(self.number().map(Json::Number)).unwrap_or_else(|| self.text().into()),
+        }
+    }
+
+    /// The line of a field such as `spec.pools[0].from`, or of as much of that path as exists.
+    pub fn line_of(&self, path: &str) -> usize {
+        let (mut node, mut line, mut path) = (self, self.line, path);
+        while let Some((index, rest)) = node.step(path) {
+            (node, line) = match &node.value {
+                Value::List(items) => (&items[index], items[index].line),
+                _ => (&node.entries()[index].node, node.entries()[index].line),
+            };
+            path = rest;
+        }
+        line
+    }
+
+    /// Makes text of the unquoted word at `path`, and returns whether there was one.
+    pub fn quote(&mut self, path: &str) -> bool {
+        match (self.step(path), &mut self.value) {
+            (Some((index, rest)), Value::List(items)) => Rc::make_mut(items)[index].quote(rest),
+            (Some((index, rest)), Value::Map(entries)) => Rc::make_mut(entries)[index].node.quote(rest),
+            (_, Value::Plain(word)) if path.is_empty() => {
+                self.value = Value::Text(word.clone());
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// The child that a path begins with, and the rest of the path. Keys may hold dots, so the longest one wins.
+    fn step<'p>(&self, path: &'p str) -> Option<(usize, &'p str)> {
+        let path = path.strip_prefix('.').unwrap_or(path);
+        if let Value::List(items) = &self.value {
+            let (index, rest) = path.strip_prefix('[')?.split_once(']')?;
+            return index.parse().ok().filter(|index| *index < items.len()).map(|index| (index, rest));
+        }
+        let rests =
+            self.entries().iter().enumerate().filter_map(|(n, entry)| Some((n, path.strip_prefix(&*entry.key)?)));
+        rests.filter(|(_, rest)| rest.is_empty() || rest.starts_with(['.', '['])).min_by_key(|(_, rest)| rest.len())
+    }
+}

@@ -1,0 +1,254 @@
+//! Builds trees from the events of a YAML parser, within the limits. JSON is YAML too.
+
+use std::cell::Cell;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use serde_saphyr::granit_parser::{BufferedInput, Event, Options, Parser, ScalarStyle, ScanError, Tag};
+
+use super::tree::{Entry, Node, Value};
+use super::{Problem, Text, limits};
+
+/// What a node counts for beside its text, so that the limits on size also bound a tree of empty nodes.
+const NODE_WEIGHT: u64 = 16;
+
+pub(super) struct Reader {
+    parser: Parser<'static, BufferedInput<Characters>>,
+    gauge: Rc<Gauge>,
+    lines_before: usize,
+    anchors: HashMap<usize, Anchored>,
+    /// The size of the current object so far, and the deepest level reached in it, with aliases expanded.
+    weight: u64,
+    deepest: usize,
+    alias_weight: u64,
+}
+
+/// The event that a node begins with.
+pub(super) struct Opening {
+    pub event: Event<'static>,
+    pub line: usize,
+    is_blank: bool,
+}
+
+#[derive(Clone)]
+struct Anchored {
+    node: Node,
+    weight: u64,
+    height: usize,
+}
+
+/// The parser gathers a whole scalar before it says anything, so its input is measured on the way in.
+#[derive(Default)]
+struct Gauge {
+    since_event: Cell<u64>,
+    problem: Cell<Option<Problem>>,
+    /// The parser blames a stray tab on the value before it.
+    line_of_last_tab: Cell<usize>,
+}
+
+struct Characters {
+    text: Text,
+    gauge: Rc<Gauge>,
+    failed: bool,
+}
+
+impl Characters {
+    fn take(&mut self) -> Result<Option<char>, Problem> {
+        self.gauge.since_event.update(|count| count + 1);
+        limits::OBJECT.admit("one value", self.gauge.since_event.get())?;
+        let Some(next) = self.text.peek(1)?.chars().next() else { return Ok(None) };
+        if next == '\t' {
+            self.gauge.line_of_last_tab.set(self.text.line());
+        }
+        self.text.consume(next.len_utf8());
+        Ok(Some(next))
+    }
+}
+
+impl Iterator for Characters {
+    type Item = char;
+
+    fn next(&mut self) -> Option<char> {
+        while !self.failed {
+            match self.take() {
+                // Files that are joined bring their byte-order marks along.
+                Ok(Some('\u{feff}')) => {}
+                Ok(next) => return next,
+                Err(problem) => {
+                    self.failed = true;
+                    self.gauge.problem.set(Some(problem));
+                }
+            }
+        }
+        None
+    }
+}
+
+impl Reader {
+    pub fn new(text: Text) -> Self {
+        let (gauge, lines_before) = (Rc::<Gauge>::default(), text.line() - 1);
+        let mut options = Options::default();
+        options.set_emit_comments(false);
+        // The parser reads ahead through brackets, and would report its own limit before ours is reached.
+        options.flow_nesting_limit = 4096;
+        let parser =
+            Parser::new_from_iter_with_options(Characters { text, gauge: gauge.clone(), failed: false }, options);
+        Self { parser, gauge, lines_before, anchors: HashMap::new(), weight: 0, deepest: 0, alias_weight: 0 }
+    }
+
+    /// The opening of the next document.
+    pub fn document(&mut self) -> Result<Option<Opening>, Problem> {
+        self.anchors.clear();
+        loop {
+            match self.event()? {
+                Some(Opening { event: Event::StreamStart | Event::DocumentStart(..) | Event::DocumentEnd, .. }) => {}
+                opening => return Ok(opening.filter(|opening| opening.event != Event::StreamEnd)),
+            }
+        }
+    }
+
+    /// The opening of the next node in the list or map that is being read.
+    pub fn child(&mut self) -> Result<Option<Opening>, Problem> {
+        Ok(self.event()?.filter(|opening| opening.event.is_node()))
+    }
+
+    /// The next key of the map that is being read, with its line and the opening of its value.
+    pub fn key(&mut self) -> Result<Option<(Rc<str>, usize, Opening)>, Problem> {
+        let Some(Opening { event, line, .. }) = self.child()? else { return Ok(None) };
+        let Event::Scalar(key, ..) = event else {
+            let problem = "a key is not plain text; if `{{ }}` belongs to a template, render it first";
+            return Err(Problem::new(problem).at(line));
+        };
+        self.weight += NODE_WEIGHT + key.len() as u64;
+        Ok(self.child()?.map(|value| (key.into(), line, value)))
+    }
+
+    /// Reads a node to its end, as one object under the limits.
+    pub fn object(&mut self, opening: Opening) -> Result<Node, Problem> {
+        self.begin_object();
+        self.node(opening, 0)
+    }
+
+    pub fn begin_object(&mut self) {
+        self.weight = 0;
+    }
+
+    /// Reads a node to its end, as a further part of the last object.
+    pub fn node(&mut self, opening: Opening, depth: usize) -> Result<Node, Problem> {
+        let (line, anchor, weight) = (opening.line, opening.event.anchor_id(), self.weight);
+        let deepest_before = std::mem::replace(&mut self.deepest, depth);
+        let node = Node { line, value: self.value(opening, depth).map_err(|problem| problem.at(line))? };
+        let (weight, height) = (self.weight - weight, self.deepest - depth);
+        self.deepest = self.deepest.max(deepest_before);
+        if let Some(anchor) = anchor {
+            self.alias_weight += weight;
+            self.anchors.insert(anchor, Anchored { node: node.clone(), weight, height });
+        }
+        limits::OBJECT
+            .admit("one object, with its aliases expanded,", self.weight)
+            .and_then(|()| limits::ALIASES.admit("what the aliases stand for", self.alias_weight))
+            .map_err(|problem| problem.at(line))?;
+        Ok(node)
+    }
+
+    fn value(&mut self, opening: Opening, depth: usize) -> Result<Value, Problem> {
+        if let Some(tag) = opening.event.tag().filter(|tag| !tag.is_yaml_core_schema()) {
+            return Err(Problem::new(format!("`{}` reads as a YAML tag: if it is text, quote it", tag.original())));
+        }
+        self.weight += NODE_WEIGHT;
+        match opening.event {
+            Event::Scalar(text, style, _, tag) => {
+                self.weight += text.len() as u64;
+                Ok(scalar(&text, style, tag.as_deref(), opening.is_blank))
+            }
+            Event::Alias(anchor) => self.alias(anchor, depth),
+            Event::SequenceStart(..) => self.list(depth + 1),
+            _ => self.map(depth + 1),
+        }
+    }
+
+    fn descend(&mut self, depth: usize) -> Result<(), Problem> {
+        self.deepest = self.deepest.max(depth);
+        limits::admit_depth(depth)
+    }
+
+    fn alias(&mut self, anchor: usize, depth: usize) -> Result<Value, Problem> {
+        let found = self.anchors.get(&anchor).cloned();
+        let found = found.ok_or_else(|| Problem::new("an alias refers to something that holds it"))?;
+        self.weight += found.weight;
+        self.alias_weight += found.weight;
+        self.descend(depth + found.height)?;
+        Ok(found.node.value)
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Value, Problem> {
+        self.descend(depth)?;
+        let mut items = Vec::new();
+        while let Some(opening) = self.child()? {
+            items.push(self.node(opening, depth)?);
+        }
+        Ok(Value::List(items.into()))
+    }
+
+    fn map(&mut self, depth: usize) -> Result<Value, Problem> {
+        self.descend(depth)?;
+        let mut entries = Vec::new();
+        while let Some((key, line, opening)) = self.key()? {
+            entries.push(Entry { key, line, node: self.node(opening, depth)? });
+        }
+        Ok(Value::Map(merged(entries)?.into()))
+    }
+
+    fn event(&mut self) -> Result<Option<Opening>, Problem> {
+        self.gauge.since_event.set(0);
+        let event = self.parser.next_event().transpose();
+        if let Some(problem) = self.gauge.problem.take() {
+            return Err(problem);
+        }
+        let event = event.map_err(|error| self.syntax(&error))?;
+        Ok(event.map(|(event, span)| Opening {
+            event,
+            line: self.lines_before + span.start.line(),
+            is_blank: span.start.index() == span.end.index(),
+        }))
+    }
+
+    fn syntax(&self, error: &ScanError) -> Problem {
+        let (info, line) = (error.info(), self.lines_before + error.marker().line());
+        if info.split(|c: char| !c.is_alphabetic()).any(|word| matches!(word, "tab" | "tabs")) {
+            return Problem::new("not valid YAML: use spaces, not tabs")
+                .at(line.max(self.gauge.line_of_last_tab.get()));
+        }
+        Problem::new(format!("not valid YAML at column {}: {info}", error.marker().col() + 1)).at(line)
+    }
+}
+
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>, is_blank: bool) -> Value {
+    match style {
+        _ if tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str")) => Value::Text(text.into()),
+        ScalarStyle::Plain if is_blank || text.is_empty() => Value::Blank,
+        ScalarStyle::Plain => Value::Plain(text.into()),
+        _ => Value::Text(text.into()),
+    }
+}
+
+/// Refuses a repeated key, and fills in from the maps under `<<` the keys that are not given.
+pub(super) fn merged(entries: Vec<Entry>) -> Result<Vec<Entry>, Problem> {
+    let (merges, mut entries): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| &*entry.key == "<<");
+    let mut keys = HashSet::with_capacity(entries.len());
+    if let Some(again) = entries.iter().find(|entry| !keys.insert(entry.key.clone())) {
+        let first = entries.iter().find(|entry| entry.key == again.key).unwrap_or(again).line;
+        return Err(Problem::new(format!("`{}` is given twice, first on line {first}", again.key)).at(again.line));
+    }
+    for merge in &merges {
+        let sources =
+            if let Value::List(sources) = &merge.node.value { sources } else { std::slice::from_ref(&merge.node) };
+        for source in sources {
+            let Value::Map(inherited) = &source.value else {
+                return Err(Problem::new("`<<` takes a map, or a list of maps").at(merge.line));
+            };
+            entries.extend(inherited.iter().filter(|entry| keys.insert(entry.key.clone())).cloned());
+        }
+    }
+    Ok(entries)
+}

@@ -1,0 +1,4 @@
+//! Tests against a real control plane.
+#![allow(clippy::unwrap_used)]
+
+mod reading;

@@ -1,0 +1,156 @@
+//! The file of `-f`.
+
+use repot::input::{Document, read_document};
+use repot_api::migration::NodeMigration;
+use serde_json::{Value, json};
+
+use crate::program::Home;
+use crate::samples::{MIGRATION, encodings, list, yaml};
+
+fn read(content: impl AsRef<[u8]>) -> Result<NodeMigration, String> {
+    let home = Home::new();
+    let path = home.write("run.yaml", content);
+    match read_document(&path) {
+        Ok(Document::NodeMigration(run)) => Ok(run),
+        Err(error) => Err(error.to_string().strip_prefix(&format!("{}: ", path.display())).unwrap().into()),
+    }
+}
+
+fn as_json(content: impl AsRef<[u8]>) -> Value {
+    serde_json::to_value(read(content).unwrap()).unwrap()
+}
+
+fn edited(old: &str, new: &str) -> String {
+    assert!(MIGRATION.contains(old), "{old}");
+    MIGRATION.replacen(old, new, 1)
+}
+
+#[test]
+fn a_clean_file_reads_as_it_is_written() {
+    assert_eq!(as_json(MIGRATION), serde_saphyr::from_str::<Value>(MIGRATION).unwrap());
+}
+
+#[test]
+fn yaml_and_json_read_alike_however_they_were_saved() {
+    let clean = as_json(MIGRATION);
+    let framed = format!("# a comment\n---\n---\n# only a comment\n---\n{MIGRATION}...\n---\n");
+    for text in [MIGRATION.into(), framed, format!("{clean}\n"), format!("{clean:#}\n").replace("  ", "\t")] {
+        for (how, bytes) in encodings(&text) {
+            assert_eq!(as_json(bytes), clean, "{how}: {text}");
+        }
+    }
+}
+
+#[test]
+fn anchors_and_merge_keys_are_expanded_and_own_keys_win() {
+    let text = edited("- name: broker", "- &rule\n      name: &first broker")
+        .replace("- name: web\n      namespace: prod", "- name: web\n      <<: *rule")
+        .replace("[broker]", "[*first]");
+    let mut expected = as_json(MIGRATION);
+    expected["spec"]["workloads"][1]["maxUnavailable"] = json!(1);
+    expected["spec"]["workloads"][1]["health"] = json!({"http": {"port": 8080}});
+    assert_eq!(as_json(text), expected);
+}
+
+#[test]
+fn an_unquoted_word_keeps_its_text_where_text_is_wanted() {
+    for word in ["1.30", "007", "1e3", "no", "true", "0x10"] {
+        let run = read(edited("name: to-1-34", &format!("name: {word}\n  labels: {{version: {word}}}"))).unwrap();
+        assert_eq!(run.metadata.name.unwrap(), word);
+        assert_eq!(run.metadata.labels.unwrap()["version"], word);
+    }
+}
+
+#[test]
+fn truth_values_read_as_kubectl_reads_them() {
+    for (word, truth) in [("true", true), ("True", true), ("yes", true), ("off", false), ("NO", false)] {
+        let run = read(edited("maxUnavailable: 1", &format!("allowDowntime: {word}"))).unwrap();
+        assert_eq!(run.spec.workloads[0].allow_downtime, truth, "{word}");
+    }
+}
+
+#[test]
+fn a_null_or_an_empty_list_is_an_absent_field() {
+    let text = edited("spec:\n", "spec:\n  canary: null\n  paused: ~\n  approvals:\n  # - gate: Canary\n");
+    assert_eq!(as_json(text), as_json(MIGRATION));
+}
+
+#[test]
+fn a_stored_run_reads_without_what_the_server_added() {
+    let mut stored = as_json(MIGRATION);
+    stored["status"] = json!({"phase": "Moving", "fromANewerRepot": 1});
+    stored["metadata"] = json!({"name": "to-1-34", "uid": "u", "resourceVersion": "7", "generation": 2,
+        "creationTimestamp": "2026-01-01T00:00:00Z",
+        "annotations": {"kubectl.kubernetes.io/last-applied-configuration": "{}\n", "repot.dev/driver": "other"},
+        "managedFields": [{"manager": "repot", "time": "2026-01-01T00:00:00Z", "fieldsV1": {"f:spec": {".": {}}}}]});
+    assert_eq!(as_json(yaml(&stored)), as_json(MIGRATION));
+    assert_eq!(as_json(yaml(&list(&[stored]))), as_json(MIGRATION));
+}
+
+#[test]
+fn a_misspelt_name_gets_its_line_its_field_and_a_suggestion() {
+    for (right, wrong, expected) in [
+        ("maxUnavailable", "maxUnavaliable", "line 13: spec.workloads[0].maxUnavaliable: unknown field"),
+        ("pools", "pool", "line 6: spec.pool: unknown field"),
+        ("selector", "Selector", "line 7: spec.pools[0].from.Selector: unknown field"),
+        ("metadata", "metdata", "line 3: metdata: unknown field"),
+        ("kind", "Kind", "line 2: Kind: unknown field"),
+        ("NodeMigration", "NodeMigraton", "line 2: kind: repot does not run `NodeMigraton`"),
+        ("repot.dev/v1alpha1", "repot.dev/v1alpha2", "line 1: apiVersion: repot does not run `repot.dev/v1alpha2`"),
+        ("Leave", "leave", "line 24: spec.exceptions[0].action: unknown value `leave`"),
+        ("NoController", "NoControler", "line 22: spec.exceptions[0].reason: unknown value `NoControler`"),
+    ] {
+        assert_eq!(read(edited(right, wrong)).unwrap_err(), format!("{expected}; did you mean `{right}`?"));
+    }
+}
+
+#[test]
+fn a_wrong_value_gets_its_line_and_its_field() {
+    for (old, new, expected) in [
+        ("[broker]", "[borker]", "line 20: spec.workloads[1].after[0]: no rule is called `borker`; did you mean"),
+        ("[broker]", "broker", "line 20: spec.workloads[1].after: expected a list, found `broker`"),
+        ("8080", "80800", "line 16: spec.workloads[0].health.http.port: expected a number from 0 to 65535"),
+        ("8080", "'8080'", "line 16: spec.workloads[0].health.http.port: expected a whole number, found the quoted"),
+        ("8080", "010", "line 16: spec.workloads[0].health.http.port: expected a whole number, found `010`"),
+        ("8080", "0", "line 16: spec.workloads[0].health.http.port: must be from 1 to 65535"),
+        ("pool=blue", "'pool: blue'", "line 7: spec.pools[0].from.selector: `pool: blue` is not a label key"),
+        ("app=web", "{app: web}", "line 19: spec.workloads[1].selector: expected text, found a map"),
+        ("app=web", "!web", "line 19: `!web` reads as a YAML tag: if it is text, quote it"),
+        ("app=web", "{{ .Values.app }}", "line 19: a key is not plain text"),
+        ("      selector: app=web\n", "", "line 17: spec.workloads[1].selector: is missing"),
+        ("to-1-34", "To_1", "line 4: metadata.name: `To_1` is not a name"),
+        ("name: to-1-34", "labels: {}", "line 3: metadata.name: is missing"),
+        ("kind: NodeMigration\n", "", "line 1: kind: is missing"),
+        ("maxUnavailable: 1", "namespace: dev", "line 13: `namespace` is given twice, first on line 11"),
+        ("      maxUnavailable", "\tmaxUnavailable", "line 13: not valid YAML"),
+        ("[broker]", "[*nowhere]", "line 20: not valid YAML"),
+    ] {
+        let error = read(edited(old, new)).unwrap_err();
+        assert!(error.starts_with(expected), "{new}: {error}");
+    }
+}
+
+#[test]
+fn a_selector_left_blank_does_not_widen_an_exception() {
+    let error = read(edited("action: Leave", "action: Leave\n      selector:")).unwrap_err();
+    assert_eq!(error, "line 25: spec.exceptions[0].selector: has no value: give text, or remove the line");
+}
+
+#[test]
+fn a_file_must_hold_exactly_one_resource() {
+    for empty in ["", "\u{feff}", "# nothing\n", "---\n---\n"] {
+        assert_eq!(read(empty).unwrap_err(), "holds no resource: expected a NodeMigration");
+    }
+    let error = read(format!("{MIGRATION}---\n{MIGRATION}")).unwrap_err();
+    assert!(error.starts_with("line 26: a second resource begins here"), "{error}");
+}
+
+#[test]
+fn what_is_not_text_is_refused_and_never_read_in_part() {
+    let (head, tail) = MIGRATION.split_at(MIGRATION.find("  workloads").unwrap());
+    for (middle, expected) in [(&b"\0"[..], "line 9: holds a NUL byte"), (b"# caf\xe9\n", "line 9: is not UTF-8")] {
+        let error = read([head.as_bytes(), middle, tail.as_bytes()].concat()).unwrap_err();
+        assert!(error.starts_with(expected), "{error}");
+    }
+    assert!(read(b"\x1f\x8b\x08\0").unwrap_err().contains("gzip"));
+}

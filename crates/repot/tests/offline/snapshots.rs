@@ -1,0 +1,180 @@
+//! The file of `--snapshot`.
+
+use repot::input::read_snapshot;
+use repot_core::model::{Kind, Version};
+use repot_core::wire;
+use repot_core::world::World;
+use serde_json::{Value, json};
+
+use crate::program::Home;
+use crate::samples::{cluster, encodings, list, pool, stateful_set, yaml};
+
+fn read(content: impl AsRef<[u8]>) -> Result<World, String> {
+    let home = Home::new();
+    let path = home.write("cluster", content);
+    let read = read_snapshot(&path).map(|snapshot| snapshot.world);
+    read.map_err(|error| error.to_string().strip_prefix(&format!("{}: ", path.display())).unwrap().into())
+}
+
+#[track_caller]
+fn assert_holds(content: impl AsRef<[u8]>, items: &[Value], how: &str) {
+    let mut expected = World::default();
+    let kind = |item: &Value| Kind::named(item["kind"].as_str().unwrap()).unwrap();
+    expected.extend(items.iter().map(|item| wire::decode(kind(item), &item.to_string()).unwrap()));
+    let world = read(content).unwrap_or_else(|error| panic!("{how}: {error}"));
+    assert!(world.objects() == expected.objects(), "{how}");
+    assert_eq!(world.known_kinds, items.iter().map(kind).collect(), "{how}");
+}
+
+fn typed_list(items: &[Value]) -> Value {
+    let mut bare = items.to_vec();
+    bare.iter_mut()
+        .for_each(|item| item.as_object_mut().unwrap().retain(|key, _| key != "kind" && key != "apiVersion"));
+    json!({"apiVersion": items[0]["apiVersion"], "items": bare, "kind": format!("{}List", items[0]["kind"].as_str().unwrap())})
+}
+
+#[test]
+fn every_way_of_saving_a_cluster_gives_the_same_world() {
+    let items = cluster();
+    let by_kind = || items.chunk_by(|a, b| a["kind"] == b["kind"]);
+    let (lists, typed): (Vec<_>, Vec<_>) = by_kind().map(|items| (list(items), typed_list(items))).unzip();
+    let pretty = |value: &Value| format!("{value:#}\n");
+    let join = |values: &[Value], form: &dyn Fn(&Value) -> String, glue| {
+        values.iter().map(form).collect::<Vec<_>>().join(glue)
+    };
+    let kind_first = |list: &Value| {
+        format!(r#"{{"kind":{},"apiVersion":{},"items":{}}}"#, list["kind"], list["apiVersion"], list["items"])
+    };
+    for (form, text) in [
+        ("a JSON list", pretty(&list(&items))),
+        ("a YAML list", yaml(&list(&items))),
+        ("JSON lists appended", join(&lists, &pretty, "")),
+        ("JSON lists, each with a byte-order mark", join(&lists, &pretty, "\u{feff}")),
+        ("JSON lists between dashes", join(&lists, &pretty, "---\n")),
+        ("YAML lists appended", join(&lists, &yaml, "")),
+        ("YAML lists, each with a byte-order mark", join(&lists, &yaml, "\u{feff}")),
+        ("YAML lists between dashes", join(&lists, &yaml, "---\n# more\n---\n")),
+        ("typed JSON lists", join(&typed, &pretty, "")),
+        ("typed lists as the API server writes them", join(&typed, &kind_first, "\n")),
+        ("typed YAML lists", join(&typed, &yaml, "")),
+        ("JSON lines", join(&items, &Value::to_string, "\n")),
+        ("YAML documents", join(&items, &yaml, "---\n")),
+        ("YAML documents appended", join(&items, &yaml, "")),
+        ("a JSON array of objects", pretty(&json!(items))),
+        ("a JSON array of lists", pretty(&json!(lists))),
+        ("a YAML array", yaml(&json!(items))),
+        ("JSON, YAML and JSON", format!("{:#}\n{}---\n{:#}", lists[0], yaml(&lists[1]), lists[2])),
+    ] {
+        assert_holds(&text, &items, form);
+        encodings(&text).iter().for_each(|(how, bytes)| assert_holds(bytes, &items, &format!("{form}, {how}")));
+    }
+}
+
+#[test]
+fn an_object_may_straddle_any_two_reads() {
+    let mut items = pool("blue", &["a", "b"]);
+    items[0]["metadata"]["labels"]["team"] = json!("é😀\"\\");
+    items[0]["unread"] = json!([-1.5e-7, true, null]);
+    let text = list(&items).to_string();
+    for cut in 0..text.len() - 20 {
+        let (head, tail) = text.split_at(text.find("\"items\"").unwrap());
+        assert_holds(format!("{head}{}{tail}", " ".repeat(256 * 1024 - head.len() - cut)), &items, &cut.to_string());
+    }
+}
+
+#[test]
+fn other_kinds_are_ignored_even_under_a_known_name() {
+    let nodes = pool("blue", &["a"]);
+    let others = [
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}}),
+        json!({"apiVersion": "apps.kruise.io/v1beta1", "kind": "StatefulSet", "spec": {"replicas": "many"}}),
+        json!({"apiVersion": "example.com/v1", "kind": "AllowList", "metadata": {"name": "a"}}),
+    ];
+    let all = list(&[&nodes[..], &others].concat());
+    assert_holds(all.to_string(), &nodes, "JSON");
+    assert_holds(yaml(&all), &nodes, "YAML");
+}
+
+#[test]
+fn a_kind_is_known_when_it_is_declared_and_has_no_objects() {
+    let world = read(r#"{"apiVersion": "policy/v1", "kind": "PodDisruptionBudgetList", "items": []}"#).unwrap();
+    assert_eq!(world.known_kinds, [Kind::PodDisruptionBudget].into());
+    let world = read(list(&[info(1)]).to_string()).unwrap();
+    assert_eq!((world.known_kinds, world.server_version), ([Kind::Service].into(), Version::parse("1.34")));
+}
+
+fn info(version: u32) -> Value {
+    json!({"apiVersion": "repot.dev/v1alpha1", "kind": "SnapshotInfo", "version": version, "serverVersion": "v1.34.3",
+        "takenAt": "2026-01-01T00:00:00Z", "kinds": ["Service", "FromANewerRepot"]})
+}
+
+#[test]
+fn a_snapshot_of_a_later_version_is_refused() {
+    let error = read(list(&[info(2)]).to_string()).unwrap_err();
+    assert!(error.contains("has version 2, and this repot reads up to 1: use a newer repot"), "{error}");
+}
+
+#[test]
+fn written_yaml_keeps_the_text_of_labels_and_expands_aliases() {
+    let text = "\
+apiVersion: v1
+kind: List
+items:
+  - &node
+    apiVersion: v1
+    kind: Node
+    metadata:
+      name: 1
+      labels: {example.com/version: 1.30, spot: no, rack: 007}
+    spec: {unschedulable: yes}
+    status: {allocatable: {cpu: 1.5}}
+  - {<<: *node, metadata: {name: two}}
+";
+    let node = |metadata| json!({"kind": "Node", "metadata": metadata, "spec": {"unschedulable": true}, "status": {"allocatable": {"cpu": "1500m"}}});
+    let labels = json!({"example.com/version": "1.30", "spot": "no", "rack": "007"});
+    assert_holds(text, &[node(json!({"name": "1", "labels": labels})), node(json!({"name": "two"}))], "YAML");
+}
+
+#[test]
+fn a_wrong_value_gets_its_line_its_object_and_its_field() {
+    let mut items = stateful_set("db", &["blue-a", "blue-b"], json!({}));
+    items[2]["spec"]["containers"][0]["resources"]["requests"]["cpu"] = json!("lots");
+    let (all, alone) = (list(&items), &items[2]);
+    for text in [format!("{all:#}"), yaml(&all), format!("\n{alone:#}"), format!("{}\n---\n{}", items[0], yaml(alone))]
+    {
+        let line = text.lines().position(|line| line.contains("lots")).unwrap() + 1;
+        let field = "spec.containers[0].resources.requests.cpu";
+        let expected = format!("line {line}: Pod prod/db-1: {field}: `lots` is not a quantity such as 250m, 2 or 4Gi");
+        assert_eq!(read(text).unwrap_err(), expected);
+    }
+}
+
+#[test]
+fn a_list_that_is_cut_short_is_never_read_in_part() {
+    let all = list(&pool("blue", &["a", "b"]));
+    let (json, yaml) = (format!("{all:#}"), yaml(&all));
+    let cuts = (0..json.len()).map(|cut| &json[..cut]);
+    for text in cuts.chain((0..yaml.find("kind: List").unwrap()).map(|cut| &yaml[..cut])) {
+        assert!(read(text).is_err(), "{text}");
+    }
+    assert!(read(&json[..json.len() / 2]).unwrap_err().ends_with("was the file cut short?"));
+}
+
+#[test]
+fn what_is_no_snapshot_is_refused_with_the_cause() {
+    for (text, expected) in [
+        ("# nothing\n", "holds no objects"),
+        ("NAME   READY\ndb-0   1/1\n", "line 1: expected an object with apiVersion and kind"),
+        ("{\"kind\": \"List\", \"items\": [\n{\"metadata\": {}}]}", "line 2: this item names no `kind`"),
+        ("{\"kind\": \"List\", \"items\": [\n7]}", "line 2: invalid type: integer `7`, expected an object"),
+        ("{\"kind\": \"List\", \"items\": [\n{\"kind\": \"Pod\",\n\"a\" 1}]}", "line 3: not valid JSON: expected `:`"),
+        ("{\"kind\": \"List\", \"items\": [{\"kind\": \"PodList\"}]}", "line 1: a list inside a list"),
+        ("{\"kind\": \"List\", \"items\": {\"kind\": \"Pod\"}}", "line 1: `items` is not a list"),
+        ("kind: List\nitems: {kind: Pod}", "line 1: `items` is not a list"),
+        ("apiVersion: v1\nkind: Pod\nmetadata: {}\n", "line 3: a Pod: metadata.name: is missing"),
+        ("apiVersion: policy/v1\nkind: PodDisruptionBuget\n", "line 2: kind: unknown kind `PodDisruptionBuget`; did"),
+    ] {
+        let error = read(text).unwrap_err();
+        assert!(error.starts_with(expected), "{text}: {error}");
+    }
+}
