@@ -1,7 +1,7 @@
 //! Pods that ask the same of a node, and the nodes that offer it.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use repot_api::Name;
@@ -27,6 +27,8 @@ pub(super) struct Needs {
     pub rules: Arc<NodeRules>,
     pub volumes: Vec<NodeSelector>,
     pub demand: Resources,
+    /// Other pods can rule out nodes that have room, so spare room elsewhere may be of no use to it.
+    pub picky: bool,
 }
 
 impl Needs {
@@ -37,7 +39,12 @@ impl Needs {
             demand.add(&attachment_of(volume));
         }
         volumes.dedup();
-        Self { rules: spec.rules.clone(), volumes, demand }
+        Self {
+            rules: spec.rules.clone(),
+            volumes,
+            demand,
+            picky: spec.minds_neighbours() || !spec.host_ports.is_empty(),
+        }
     }
 
     pub fn drivers(&self) -> impl Iterator<Item = &str> {
@@ -71,6 +78,7 @@ pub(super) struct Class {
     /// A lower bound on how many more of its pods would fit, with the ledger round in which it was counted and
     /// whether the count is complete.
     pub spare: Option<(u64, u64, bool)>,
+    zones: Option<usize>,
 }
 
 impl Class {
@@ -80,7 +88,7 @@ impl Class {
         let mut sorted: Vec<BerthId> = (0..berths.len()).filter(|id| suits[*id]).collect();
         sorted.sort_by_key(|id| berths[*id].order());
         let preferred = sorted.iter().filter(|id| berths[**id].is_preferred()).count();
-        Self { needs, berths: sorted, preferred, suits, cursor, holds: BTreeSet::new(), spare: None }
+        Self { needs, berths: sorted, preferred, suits, cursor, holds: BTreeSet::new(), spare: None, zones: None }
     }
 
     pub fn suits(&self, berth: BerthId) -> bool {
@@ -91,6 +99,7 @@ impl Class {
         if self.suits(id) {
             self.berths.retain(|known| *known != id);
         }
+        self.zones = None;
         self.suits.resize(berths.len(), false);
         self.suits[id] = berths[id].is_open() && self.needs.misfit(&berths[id].node).is_none();
         if self.suits[id] {
@@ -105,8 +114,23 @@ impl Class {
         self.berths[if n < self.preferred { (self.cursor + n) % self.preferred } else { n }]
     }
 
-    /// Lower is more constrained: fewer nodes to choose from, then larger.
-    pub fn rank(&self) -> (usize, Reverse<&Resources>) {
-        (self.berths.len(), Reverse(&self.needs.demand))
+    /// Lower is more constrained: fewer nodes to choose from, then pickier, then larger.
+    pub fn rank(&self) -> (usize, Reverse<(bool, &Resources)>) {
+        (self.berths.len(), Reverse((self.needs.picky, &self.needs.demand)))
+    }
+
+    /// How many more of its pods would fit, counted until there are `enough`, and whether that is all. A picky pod
+    /// may be confined to one zone and to a node of its own, so for it this counts the nodes of the fullest zone.
+    pub fn count_spare(&mut self, berths: &[Berth], enough: u64) -> (u64, bool) {
+        let picky = self.needs.picky;
+        let zone = |id: &BerthId| berths[*id].node.zone().filter(|_| picky);
+        let zones = *self.zones.get_or_insert_with(|| self.berths.iter().map(zone).collect::<BTreeSet<_>>().len());
+        let mut spare = BTreeMap::<Option<&Name>, u64>::new();
+        let complete = self.berths.iter().all(|id| {
+            let (fits, total) = (berths[*id].slack.free.fits(&self.needs.demand), spare.entry(zone(id)).or_default());
+            *total = total.saturating_add(if picky { fits.min(1) } else { fits });
+            spare.len() < zones || spare.values().any(|total| *total < enough)
+        });
+        (spare.into_values().min().unwrap_or(0), complete)
     }
 }

@@ -59,14 +59,11 @@ impl Ledger {
         let damage = pressure.fills(&class.needs.demand).saturating_add(self.promised.len() as u64 + 1);
         let counted =
             class.spare.filter(|(spare, round, complete)| *round == self.round && (*complete || *spare >= damage));
-        let (spare, ..) = *class.spare.insert(counted.unwrap_or_else(|| {
-            let (enough, mut spare) = (damage.saturating_mul(2), 0u64);
-            let complete = class.berths.iter().all(|berth| {
-                spare = spare.saturating_add(self.berths[*berth].slack.free.fits(&class.needs.demand));
-                spare < enough
-            });
+        let counted = counted.unwrap_or_else(|| {
+            let (spare, complete) = class.count_spare(&self.berths, damage.saturating_mul(2));
             (spare, self.round, complete)
-        }));
+        });
+        let (spare, ..) = *class.spare.insert(counted);
         spare < damage
     }
 

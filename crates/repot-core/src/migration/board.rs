@@ -97,6 +97,8 @@ pub(super) struct Board {
     dirty: BTreeSet<ObjectRef>,
     queue: BTreeSet<(usize, Reverse<Span>, ObjectRef)>,
     gated: BTreeSet<ObjectRef>,
+    /// Groups that go before their wave, because a pod of the first wave could take their only place.
+    summoned: BTreeSet<ObjectRef>,
     parked: BTreeSet<ObjectRef>,
     timers: BTreeSet<(Time, ObjectRef)>,
     first_wave: usize,
@@ -289,12 +291,20 @@ impl Board {
         if self.awaits_canary(spec) {
             return self.canary.as_ref() == Some(key);
         }
-        (summary.phase == CRITICAL || self.first_wave == 0) && self.waits_for(summary, spec).is_empty()
+        (summary.phase == CRITICAL || self.first_wave == 0 || self.summoned.contains(key))
+            && self.waits_for(summary, spec).is_empty()
     }
 
+    /// Whether the group moves by itself, or would if it were summoned.
     pub fn is_free_to_move(&self, controller: &ObjectRef, spec: &NodeMigrationSpec) -> bool {
-        let group = self.group_of.get(controller).and_then(|key| Some((key, self.groups.get(key)?)));
-        group.is_some_and(|(key, summary)| !summary.stuck && self.is_due(key, summary, spec))
+        let group = self.group_of.get(controller).and_then(|key| self.groups.get(key));
+        group.is_some_and(|group| !group.stuck && !self.awaits_canary(spec) && self.waits_for(group, spec).is_empty())
+    }
+
+    pub fn summon(&mut self, controller: &ObjectRef) {
+        if self.first_wave > 0 && self.group_of.get(controller).is_some_and(|key| self.summoned.insert(key.clone())) {
+            self.open_gates();
+        }
     }
 
     /// The unfinished groups that its rule comes after, also by way of rules that have nothing to move.

@@ -51,6 +51,8 @@ pub(super) struct Flights {
     by_group: Index<ObjectRef, (ObjectRef, Name)>,
     starting: FxHashMap<Name, usize>,
     slots: usize,
+    /// A start has ended since this was last cleared, so a busy node may take another.
+    pub start_ended: bool,
     pub failed: BTreeMap<Name, ObjectRef>,
 }
 
@@ -82,6 +84,7 @@ impl Flights {
         let Some(flight) = self.all.get_mut(uid).filter(|flight| flight.load != load) else { return };
         let before = std::mem::replace(&mut flight.load, load.clone());
         self.slots = self.slots + usize::from(load.slot) - usize::from(before.slot);
+        self.start_ended |= before.starting_on.is_some() && before.starting_on != load.starting_on;
         before.starting_on.into_iter().for_each(|node| *self.starting.entry(node).or_insert(1) -= 1);
         load.starting_on.into_iter().for_each(|node| *self.starting.entry(node).or_default() += 1);
         if load.failed {

@@ -186,6 +186,9 @@ impl State {
         }
         while let Some(seed) = self.board.next_dirty() {
             self.visit(pass, &seed, false);
+            if !self.board.is_dirty() && std::mem::take(&mut self.flights.start_ended) {
+                self.board.touch_parked();
+            }
         }
     }
 

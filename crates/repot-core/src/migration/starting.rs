@@ -238,7 +238,10 @@ impl Visit<'_, '_> {
             None => state.board.is_free_to_move(&world.controller_of(other), spec),
         };
         match self.pass.ledger.contest(world, &member.pod.uid, &goes_first) {
-            Some(contest) => Err(Some(contested(member.pod, &contest).into())),
+            Some(contest) => {
+                self.state.board.summon(&world.controller_of(&contest.other));
+                Err(Some(contested(member.pod, &contest).into()))
+            }
             None => Ok(node),
         }
     }

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use repot_api::Span;
 use repot_api::migration::Phase;
+use repot_api::{Reason, Span};
 use repot_sim::Driver;
 use repot_sim::drain::drain;
 use repot_sim::driver::Faults;
-use repot_sim::sketch::{NEW, OLD, Sketch, pool};
+use repot_sim::sketch::{NEW, OLD, Sketch, node, pool};
 
 use crate::generated::cluster;
 use crate::trial::*;
@@ -34,8 +34,18 @@ fn for_clear_plans(default: Range<u64>, mut trial: impl FnMut(u64, &Sketch) -> R
     assert!(failures.is_empty(), "{} of {} failed:\n{}", failures.len(), clear.len(), failures.join("\n"));
 }
 
+/// The scheduler may pack a tight pool so badly that the last pods lack room. The run must then say so, and go on
+/// once there are more nodes.
 fn verdict(driver: &mut Driver, phase: Phase) -> Result<(), String> {
     driver.settle();
+    let stranded = driver.cluster.world.pods().all().any(|pod| pod.node.is_none());
+    if !stranded && lacks_room(driver) {
+        let pool = if phase == Phase::RolledBack { OLD } else { NEW };
+        for (n, zone) in ["a", "b", "c"].repeat(2).iter().enumerate() {
+            driver.cluster.add_node(node(&format!("extra-{n}"), pool, zone, 16), Span::seconds(30));
+        }
+        driver.settle();
+    }
     let checker = driver.checker();
     let pending = driver.cluster.world.pods().all().find(|pod| pod.node.is_none());
     match (driver.phase(RUN), driver.waits(RUN).first()) {
@@ -47,6 +57,10 @@ fn verdict(driver: &mut Driver, phase: Phase) -> Result<(), String> {
             wait.map(|wait| (wait.finding.object.to_string(), &wait.finding.message))
         )),
     }
+}
+
+fn lacks_room(driver: &Driver) -> bool {
+    driver.waits(RUN).iter().any(|wait| wait.finding.reason == Reason::NowhereToLand)
 }
 
 fn rough(seed: u64) -> Faults {
@@ -62,12 +76,17 @@ fn rough(seed: u64) -> Faults {
 
 #[test]
 fn a_clear_plan_completes_wherever_the_scheduler_puts_the_pods() {
+    let (mut runs, mut short_of_room) = (0, 0);
     for_clear_plans(0..150, |seed, sketch| {
         let mut driver = begin_with(sketch, Faults { seed, ..Faults::default() });
+        driver.settle();
+        (runs, short_of_room) = (runs + 1, short_of_room + usize::from(lacks_room(&driver)));
         verdict(&mut driver, Phase::Done)?;
         let (planned, made) = (plan(sketch).moves.len(), driver.checker().stops);
         (planned == made).then_some(()).ok_or(format!("{planned} moves were planned and {made} made"))
     });
+    println!("{short_of_room} of {runs} runs needed more nodes");
+    assert!(short_of_room * 50 <= runs);
 }
 
 #[test]
@@ -109,10 +128,8 @@ fn a_rollback_at_any_moment_keeps_the_invariants() {
         driver.steer(RUN, |spec| spec.rollback = true);
         driver.settle();
         completed += usize::from(driver.phase(RUN) == Some(Phase::RolledBack) && driver.pods_in(NEW) == 0);
-        // Nobody has rehearsed the way back, so it may lack room. It must then say so.
-        let lacks_room = driver.waits(RUN).iter().any(|wait| wait.finding.reason.blocks());
-        let phase = driver.phase(RUN).filter(|phase| *phase == Phase::Aborted || lacks_room);
-        verdict(&mut driver, phase.unwrap_or(Phase::RolledBack))
+        let never_fenced = driver.phase(RUN) == Some(Phase::Aborted);
+        verdict(&mut driver, if never_fenced { Phase::Aborted } else { Phase::RolledBack })
     });
     assert!(completed > 0);
 }

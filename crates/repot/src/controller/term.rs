@@ -133,7 +133,9 @@ impl Term {
                 _ => self.probe(world, request),
             }
         }
-        self.keep_statuses(world).into_iter().chain(plan.wake_at.map(|at| self.clock.instant(at))).min()
+        let status_due = self.keep_statuses(world);
+        let wakes = plan.wake_at.into_iter().chain(self.planner.next_deadline(self.clock.now()));
+        wakes.map(|at| self.clock.instant(at)).chain(status_due).min()
     }
 
     /// With an object missing from the World, no stop is known to be safe. Undoing goes on.
