@@ -6,15 +6,15 @@ use crate::Cluster;
 
 const RETRY: Span = Span::seconds(5);
 
-/// Cordons the whole pool, which is the careful way, then drains it node by node. Returns the node on which it was
-/// still stuck after `timeout`.
-pub fn drain(cluster: &mut Cluster, pool: &Selector, timeout: Span) -> Option<Name> {
+/// Cordons the whole pool, which is the careful way, then drains it node by node. Returns the nodes on which it
+/// gave up after `timeout`.
+pub fn drain(cluster: &mut Cluster, pool: &Selector, timeout: Span) -> Vec<Name> {
     let nodes: Vec<Name> =
         cluster.world.nodes().filter(|node| pool.matches(&node.labels)).map(|node| node.name.clone()).collect();
     for node in &nodes {
         cluster.edit_node(node, |node| node.controls.unschedulable = true);
     }
-    nodes.into_iter().find(|node| !drain_node(cluster, node, timeout))
+    nodes.into_iter().filter(|node| !drain_node(cluster, node, timeout)).collect()
 }
 
 fn drain_node(cluster: &mut Cluster, node: &Name, timeout: Span) -> bool {

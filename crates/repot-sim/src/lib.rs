@@ -5,6 +5,7 @@
 
 pub mod checker;
 pub mod cluster;
+pub mod demo;
 pub mod drain;
 pub mod driver;
 pub mod rehearsal;

@@ -171,6 +171,10 @@ impl Rehearsal {
         self.moves =
             moves(entries(driver.cluster.journals.get(name).map_or(&[], Vec::as_slice)).skip(known_entries), began);
         self.judge(waits, zone_is_lost);
+        if self.blockers.is_empty() && !driver.phase(name).is_some_and(Phase::has_ended) {
+            self.not_checked
+                .push("the end of the run: the rehearsal stops at pods that are unwell or missing now".into());
+        }
     }
 
     /// Sorts what the run was left waiting for into blockers and warnings.

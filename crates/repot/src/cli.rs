@@ -2,6 +2,7 @@
 
 mod abort;
 mod connection;
+mod demo;
 mod drive;
 mod failure;
 mod install;
@@ -27,6 +28,7 @@ use steer::{Order, Steer};
 
 const AFTER_HELP: &str = "\
 Examples:
+  repot demo                                    See it work on a simulated cluster
   repot plan --from pool=blue --to pool=green   Rehearse a move, and change nothing
   repot run --from pool=blue --to pool=green    Do it; run it again to resume
   repot snapshot > cluster.json                 Save the cluster for `plan --snapshot`
@@ -49,6 +51,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Move a simulated cluster with the real planner, then with a drain loop, and compare
+    Demo,
     Plan(plan::Plan),
     Run(run::Run),
     Status(status::Status),
@@ -69,6 +73,7 @@ impl Cli {
     async fn run(self) -> Result<(), Failure> {
         let connection = &self.connection;
         match self.command {
+            Command::Demo => demo::run(),
             Command::Plan(plan) => plan.run(connection).await,
             Command::Run(run) => run.run(connection).await,
             Command::Status(status) => status.run(connection).await,

@@ -2,8 +2,10 @@
 #![allow(clippy::unwrap_used)]
 
 mod command_line;
+mod demo;
 mod documents;
 mod limits;
+mod managed_cluster;
 mod plans;
 mod program;
 mod samples;

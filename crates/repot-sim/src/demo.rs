@@ -1,0 +1,72 @@
+//! One sample cluster, moved by the planner and by a drain loop under the same checker.
+
+use repot_api::{Name, Span};
+use repot_core::model::{HOSTNAME, ZONE};
+
+use crate::drain::drain;
+use crate::driver::Faults;
+use crate::sketch::{App, NEW, OLD, Sketch, pool};
+use crate::{Checker, Cluster, Driver, Rehearsal, Scenario, rehearse};
+
+const RUN: &str = "blue-to-green";
+const SEED: u64 = 1;
+pub const DRAIN_TIMEOUT: Span = Span::minutes(10);
+
+pub struct Demo {
+    pub sketch: Sketch,
+    pub plan: Rehearsal,
+    pub repot: Outcome,
+    pub drain: Outcome,
+}
+
+pub struct Outcome {
+    pub took: Span,
+    /// The pods that are still on old nodes.
+    pub left: Vec<Name>,
+    pub checker: Checker,
+}
+
+fn sample() -> Sketch {
+    let zones = ["a", "b", "c"];
+    let member = |name: &str| App::stateful(name, 3).disks_tied_to(ZONE).apart_by(HOSTNAME).cpu(1000);
+    let nodes = Sketch::default().pool(OLD, &zones, 8).pool(NEW, &zones, 8);
+    nodes
+        .app(App::new("DaemonSet", "node-agent", 0))
+        .app(App::deployment("dns", 2).max_unavailable(1).with(|app| app.spec.system_critical = true))
+        .app(member("etcd").max_unavailable(1).quorum(Span::seconds(40)))
+        .app(member("broker").starts_in(Span::seconds(45)))
+        .app(App::deployment("web", 4).max_unavailable(1))
+        .app(App::deployment("billing", 1).starts_in(Span::seconds(30)))
+}
+
+impl Demo {
+    pub fn play() -> Self {
+        let sketch = sample();
+        let began = sketch.cluster.now;
+        let scenario = Scenario { verdicts: Some(Default::default()), ..Scenario::at(began) };
+        let plan = rehearse(sketch.cluster.world.clone(), &RUN.into(), &sketch.spec, scenario);
+
+        let mut driver = Driver::new(sketch.seeded(SEED), Faults::default());
+        driver.start(RUN, sketch.spec.clone());
+        driver.settle();
+        let repot = Outcome::of(driver.cluster, driver.last_change - began);
+
+        // A drain returns while the last replacements are still starting, so its time runs until they have.
+        let mut cluster = sketch.seeded(SEED);
+        drain(&mut cluster, &pool(OLD), DRAIN_TIMEOUT);
+        while let Some(next) = cluster.next_event() {
+            cluster.advance(next);
+        }
+        let took = cluster.now - began;
+        Self { sketch, plan, repot, drain: Outcome::of(cluster, took) }
+    }
+}
+
+impl Outcome {
+    fn of(cluster: Cluster, took: Span) -> Self {
+        let old = cluster.world.nodes().filter(|node| node.labels.has("pool", OLD));
+        let pods = old.flat_map(|node| cluster.pods_on(&node.name)).filter(|pod| !pod.belongs_to_node());
+        let left = pods.map(|pod| pod.key.name.clone()).collect();
+        Self { took, left, checker: cluster.checker.map(|checker| *checker).unwrap_or_default() }
+    }
+}

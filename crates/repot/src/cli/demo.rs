@@ -1,0 +1,57 @@
+//! `repot demo`.
+
+use std::fmt::{self, Write};
+
+use repot_api::Span;
+use repot_core::prose::count;
+use repot_sim::demo::{Demo, Outcome};
+
+use super::{Failure, output, program};
+
+pub(super) fn run() -> Result<(), Failure> {
+    let mut text = String::new();
+    describe(&mut text, &Demo::play()).map_err(|error| Failure::Failed(error.to_string()))?;
+    output::text(&text)
+}
+
+fn describe(out: &mut String, demo: &Demo) -> fmt::Result {
+    let (world, plan) = (&demo.sketch.cluster.world, &demo.plan);
+    let (nodes, pods) = (count(world.nodes().count(), "node"), count(world.pods().all().count(), "pod"));
+    writeln!(out, "This is a simulation: {nodes} in three zones, with {pods}. No cluster is touched.\n")?;
+    writeln!(
+        out,
+        "The plan, from the real planner: {} from pool=blue to pool=green\n",
+        count(plan.moves.len(), "move")
+    )?;
+    let width = plan.moves.iter().map(|made| made.pod.len()).max().unwrap_or(0);
+    for made in &plan.moves {
+        let first = if made.method == repot_api::journal::Method::Spare { "  replacement first" } else { "" };
+        let at = Span::seconds(made.start_seconds).to_string();
+        writeln!(out, "  {at:>6}  {:width$}  {} -> {}{first}", made.pod.as_str(), made.from, made.to)?;
+    }
+    writeln!(out, "\nThe same cluster, moved twice:\n")?;
+    compare(out, demo)?;
+    let program = program();
+    writeln!(out, "\nThe drain loop cordons the whole pool first, and obeys every PodDisruptionBudget.")?;
+    writeln!(out, "\nOn a real cluster, start with a rehearsal. It writes nothing and needs nothing installed:\n")?;
+    writeln!(out, "  {program} plan --from pool=blue --to pool=green")?;
+    writeln!(out, "  {program} run --from pool=blue --to pool=green")
+}
+
+fn compare(out: &mut String, demo: &Demo) -> fmt::Result {
+    writeln!(out, "  {:44}{:>10}{:>12}", "", "repot", "drain loop")?;
+    let mut row = |label: &str, cell: &dyn Fn(&Outcome) -> String| {
+        writeln!(out, "  {label:44}{:>10}{:>12}", cell(&demo.repot), cell(&demo.drain))
+    };
+    for promise in &demo.sketch.promises {
+        let below =
+            |outcome: &Outcome| outcome.checker.time_below_floor.get(&promise.name).copied().unwrap_or_default();
+        row(&format!("{} with fewer than {} serving", promise.name, promise.floor), &|outcome| {
+            below(outcome).rounded().to_string()
+        })?;
+    }
+    row("Leader changes", &|outcome| outcome.checker.elections.values().sum::<usize>().to_string())?;
+    row("Pods stopped", &|outcome| outcome.checker.stops.to_string())?;
+    row("Pods left on old nodes", &|outcome| outcome.left.len().to_string())?;
+    row("Time taken", &|outcome| outcome.took.rounded().to_string())
+}
