@@ -2,3 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod reading;
+mod recovery;
+mod running;
+mod stage;
+mod steering;

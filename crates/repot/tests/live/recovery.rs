@@ -1,0 +1,134 @@
+//! Runs whose process, API server or Lease goes away.
+
+use repot_testbed::{Testbed, Workload, pdb_min_available};
+use serde_json::json;
+
+use crate::stage::{LEASE, RUNS, Stage, anchor, store};
+
+#[tokio::test]
+async fn a_killed_run_is_taken_over_and_moves_no_pod_twice() {
+    let stage = Stage::with([store(), Workload::deployment("api", 1).start(4.0), anchor()]).await;
+    stage.testbed.apply(pdb_min_available("api", 1)).await;
+    let first = stage.run(json!({}));
+    stage.wait_stops("store", 1).await;
+    drop(first);
+    assert!(stage.testbed.try_get(LEASE).await.is_some());
+
+    stage.lift_anchor();
+    stage.run(json!({})).exits(0).await;
+    stage.assert_arrived("store", "green", 1);
+    stage.assert_arrived("api", "green", 1);
+    assert_eq!(stage.testbed.try_get(LEASE).await, None);
+}
+
+#[tokio::test]
+async fn an_abort_after_a_kill_takes_back_repots_changes_and_no_others() {
+    let stage = Stage::with([Workload::deployment("api", 1).never_start()]).await;
+    let testbed = &stage.testbed;
+    testbed.apply(pdb_min_available("api", 1)).await;
+    testbed.patch("/api/v1/nodes/blue-b", json!({"spec": {"unschedulable": true}})).await;
+    let run = stage.run(json!({}));
+    testbed.wait_for("a spare replica", async || testbed.lives("api").len() == 2).await;
+    drop(run);
+
+    stage.repot("abort move", 0).await;
+    assert_eq!(stage.marked_nodes().await, ["blue-b"]);
+    assert_eq!(testbed.try_get(LEASE).await, None);
+    assert_eq!(testbed.get(&format!("{RUNS}/move")).await["status"]["phase"], "Aborted");
+    let pod = testbed.get(&format!("/api/v1/namespaces/default/pods/{}", testbed.lives("api")[0].name)).await;
+    assert_eq!(pod["metadata"]["ownerReferences"][0]["kind"], "ReplicaSet");
+    assert!(!pod["metadata"]["annotations"].to_string().contains("repot.dev"));
+    assert_eq!(testbed.least_serving("api", stage.since), 1);
+}
+
+#[tokio::test]
+async fn a_run_waits_out_an_api_server_that_is_away_for_longer_than_its_lease() {
+    let stage = Stage::with([store(), anchor()]).await;
+    let run = stage.run(json!({}));
+    stage.wait_stops("store", 1).await;
+    let lease = stage.testbed.get(LEASE).await;
+    stage.testbed.stop_api_server();
+    // The length of the outage is what is tested.
+    let outage = std::time::Duration::from_secs(lease["spec"]["leaseDurationSeconds"].as_u64().unwrap());
+    tokio::time::sleep(outage).await;
+    stage.testbed.start_api_server().await;
+
+    stage.lift_anchor();
+    assert!(run.exits(0).await.contains("Waiting: cannot reach the cluster"));
+    stage.assert_arrived("store", "green", 1);
+}
+
+#[tokio::test]
+async fn a_process_that_wakes_without_its_lease_does_not_act() {
+    let stage = Stage::with([store().start(4.0), anchor()]).await;
+    let frozen = stage.run(json!({}));
+    stage.wait_stops("store", 1).await;
+    frozen.signal("STOP");
+    let holder = async || stage.testbed.get(LEASE).await["spec"]["holderIdentity"].clone();
+    let before = holder().await;
+
+    let rbac = "rbac.authorization.k8s.io";
+    let binding = json!({
+        "apiVersion": format!("{rbac}/v1"), "kind": "ClusterRoleBinding", "metadata": {"name": "heir"},
+        "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"apiGroup": rbac, "kind": "User", "name": "heir"}],
+    });
+    stage.testbed.apply(binding).await;
+    let heir = stage.spawn_with(&stage.testbed.kubeconfig_for("heir"), "run --name move --yes");
+    stage.testbed.wait_for("the takeover", async || holder().await != before).await;
+    let its_writes = || stage.writes().iter().filter(|call| call.user != "heir" && call.resource != "leases").count();
+    let so_far = its_writes();
+
+    frozen.signal("CONT");
+    stage.lift_anchor();
+    heir.exits(0).await;
+    frozen.exits(0).await;
+    assert_eq!(its_writes(), so_far);
+    stage.assert_arrived("store", "green", 1);
+}
+
+#[tokio::test]
+async fn two_runs_share_one_engine_and_one_budget() {
+    let testbed = Testbed::start().await;
+    testbed.add_pool("blue", &["a", "b"]).await;
+    let anchor = anchor().pod_spec(json!({"nodeSelector": {"pool": "blue"}}));
+    testbed.add_pool("red", &["a", "b"]).await;
+    let stage = Stage::on(testbed, [Workload::stateful_set("db", 4).one_per_host().start(3.0), anchor]).await;
+    stage.testbed.add_pool("green", &["a", "b"]).await;
+    stage.testbed.add_pool("greener", &["a", "b"]).await;
+
+    let host = stage.run(json!({}));
+    stage.wait_stops("db", 1).await;
+    let holder = stage.testbed.get(LEASE).await["spec"]["holderIdentity"].clone();
+    let said = stage.repot("run --from pool=red --to pool=greener --yes", 0).await;
+    assert!(said.contains("this process stands by"), "{said}");
+    assert_eq!(stage.testbed.get(LEASE).await["spec"]["holderIdentity"], holder);
+    let guest = stage.testbed.get(&format!("{RUNS}/red-to-greener")).await;
+    assert_eq!((&guest["status"]["phase"], &guest["metadata"]["annotations"]), (&json!("Done"), &json!(null)));
+
+    stage.lift_anchor();
+    host.exits(0).await;
+    assert!(stage.testbed.least_serving("db", stage.since) >= 3);
+    let lives = stage.testbed.lives("db");
+    assert_eq!(lives.iter().filter(|life| life.stopped.is_none() && life.node.starts_with("green")).count(), 4);
+}
+
+#[tokio::test]
+async fn the_marks_of_a_deleted_run_are_taken_back_by_its_driver_or_by_abort() {
+    let stage = Stage::with([anchor()]).await;
+    let run = stage.run(json!({}));
+    stage.wait_phase("Emptying").await;
+    stage.testbed.delete(&format!("{RUNS}/move")).await;
+    assert!(run.exits(1).await.contains("was deleted"));
+    assert_eq!(stage.marked_nodes().await, [""; 0]);
+
+    let run = stage.run(json!({}));
+    stage.wait_phase("Emptying").await;
+    run.signal("TERM");
+    run.exits(3).await;
+    stage.testbed.delete(&format!("{RUNS}/move")).await;
+    assert_eq!(stage.marked_nodes().await.len(), 6);
+    stage.repot("abort move", 0).await;
+    assert_eq!(stage.marked_nodes().await, [""; 0]);
+    assert!(stage.repot("abort move", 2).await.contains("no run is called"));
+}
