@@ -15,6 +15,7 @@ use start::Start;
 use tokio::time::Instant;
 
 use super::drive::Drive;
+use super::plan_text::PlanText;
 use super::{Connection, Failure, Source, output, program};
 use crate::access;
 use crate::api::Api;
@@ -91,7 +92,8 @@ impl Run {
             if is_still_done && start::finds_nothing(&rehearsal) {
                 return Ok(None);
             }
-            print_plan(&rehearsal)?;
+            let run = NodeMigration::new(&name, spec.clone());
+            output::text(&format!("{}\n", PlanText::new(&self.source, &run, &rehearsal)))?;
             refuse_blockers(&rehearsal)?;
             clear = rehearsal.blockers.is_empty();
             start.resumes = rehearsal.resumes;
@@ -120,19 +122,14 @@ impl Run {
     }
 }
 
-fn print_plan(rehearsal: &Rehearsal) -> Result<(), Failure> {
-    let moves =
-        rehearsal.moves.iter().map(|one| format!("  {}/{}: {} -> {}", one.namespace, one.pod, one.from, one.to));
-    let findings = rehearsal.warnings.iter().chain(&rehearsal.blockers);
-    let lines = moves.chain(findings.flat_map(|finding| super::progress::finding(finding, None)));
-    output::text(&lines.map(|line| line + "\n").collect::<String>())
-}
-
 fn refuse_blockers(rehearsal: &Rehearsal) -> Result<(), Failure> {
     if rehearsal.resumes || rehearsal.blockers.is_empty() {
         return Ok(());
     }
-    Err(Failure::Blocked(format!("Blocked by {}. Nothing was changed.", count(rehearsal.blockers.len(), "blocker"))))
+    Err(Failure::Blocked(format!(
+        "The plan has {}, so nothing was changed.",
+        count(rehearsal.blockers.len(), "blocker")
+    )))
 }
 
 async fn install_definitions(cluster: &Cluster) -> Result<(), Failure> {
