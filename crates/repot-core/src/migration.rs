@@ -22,6 +22,7 @@ mod placeholder;
 mod planner;
 mod pools;
 mod run;
+mod sharing;
 mod starting;
 mod status;
 mod visit;

@@ -340,6 +340,7 @@ impl super::run::State {
         let node = replacement.as_ref().and_then(|(key, uid)| pass.world.pods().exactly(key, uid)?.node.clone());
         let end = MoveEnd { uid: uid.clone(), withdrawn, replacement: replacement.map(|(_, uid)| uid), node };
         self.log.end_move(&flight.intent, end, pass.now);
+        pass.made_way = true;
         pass.ledger.release(uid);
     }
 }

@@ -3,6 +3,7 @@
 use repot_api::migration::NodeMigrationSpec;
 use repot_api::{Name, Time};
 
+use super::flight::Flights;
 use crate::fit::Ledger;
 use crate::protocol::{Action, Plan, Probe, Request};
 use crate::world::World;
@@ -13,6 +14,10 @@ pub(super) struct Pass<'a> {
     pub now: Time,
     pub ledger: &'a mut Ledger,
     pub out: Outbox<'a>,
+    /// The moves of the other runs.
+    pub others: Vec<(&'a Name, &'a Flights)>,
+    /// A move has ended, which another run may have been waiting for.
+    pub made_way: bool,
 }
 
 pub(super) struct Outbox<'a> {

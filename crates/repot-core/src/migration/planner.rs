@@ -76,6 +76,7 @@ impl Planner {
         run.loading = Write::default();
         if let Some(mut state) = run.state.take() {
             self.unsettled_nodes.extend(state.retire(&mut self.ledger));
+            self.touch_parked();
         }
     }
 
@@ -172,15 +173,27 @@ impl Planner {
 
     /// A run whose spec cannot be read does nothing at all.
     fn each_state(&mut self, world: &World, now: Time, plan: &mut Plan, mut work: impl FnMut(&mut State, &mut Pass)) {
-        for (name, run) in &mut self.runs {
-            let out = run.outbox(name, plan, now);
+        for name in self.runs.keys().cloned().collect::<Vec<_>>() {
+            let Some(mut run) = self.runs.remove(&name) else { continue };
+            let out = run.outbox(&name, plan, now);
             if let (Some(state), Ok(spec)) = (&mut run.state, &run.migration.spec) {
                 if run.deleted {
                     state.log.detach();
                 }
-                work(state, &mut Pass { world, spec, now, ledger: &mut self.ledger, out });
+                let others = self.runs.iter().filter_map(|(name, run)| Some((name, &run.state.as_ref()?.flights)));
+                let (ledger, others) = (&mut self.ledger, others.collect());
+                let mut pass = Pass { world, spec, now, ledger, out, others, made_way: false };
+                work(state, &mut pass);
+                if pass.made_way {
+                    self.touch_parked();
+                }
             }
+            self.runs.insert(name, run);
         }
+    }
+
+    fn touch_parked(&mut self) {
+        self.runs.values_mut().filter_map(|run| run.state.as_mut()).for_each(|state| state.board.touch_parked());
     }
 
     fn run_of<T>(&mut self, request: &Request<T>) -> Option<&mut Run> {

@@ -51,7 +51,11 @@ impl<'a, 'p> Visit<'a, 'p> {
         visit.limits = Limits::of(visit.pass.world, &visit.group, &visit.state.flights);
         visit.follow_flights();
         let candidates = visit.sort_out_members();
-        visit.start(candidates, may_start);
+        match visit.other_mover() {
+            Some(run) if !candidates.is_empty() => visit.give_way(&run),
+            Some(_) => {}
+            None => visit.start(candidates, may_start),
+        }
         visit.ask_checks();
         visit.sum_up();
         (visit.group.key, visit.summary)

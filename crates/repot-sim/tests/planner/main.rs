@@ -5,5 +5,6 @@ mod field_reports;
 mod generated;
 mod moves;
 mod properties;
+mod sharing;
 mod steering;
 mod trial;
