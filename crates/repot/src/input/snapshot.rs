@@ -101,9 +101,10 @@ impl Loader {
             self.snapshot.taken_at = Some(info.taken_at);
             return Ok(());
         }
-        let in_group = |kind: &&Kind| item.head.api_version.as_deref() == Some(kind.api_version());
+        let in_group = |kind: &&Kind| item.head.api_version.as_deref().is_none_or(|given| given == kind.api_version());
+        let could_be_a_kind = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
         match did_you_mean(name, Kind::ALL.iter().filter(in_group).map(|kind| kind.name())) {
-            hint if hint.is_empty() => Ok(()),
+            hint if hint.is_empty() && could_be_a_kind => Ok(()),
             hint => Err(Problem::new(format!("unknown kind `{name}`{hint}")).under("kind").at(item.line_of("kind"))),
         }
     }

@@ -71,7 +71,9 @@ impl<'de> Deserializer<'de> for &Node {
     }
 
     fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        let number = self.number().and_then(|number| number.as_i64());
+        // Tools that hold every number as a float write `2.0`.
+        let number =
+            self.number().and(self.text()).and_then(|text| text.strip_suffix(".0").unwrap_or(text).parse().ok());
         visitor.visit_i64(number.ok_or_else(|| self.mismatch("a whole number"))?)
     }
 

@@ -11,6 +11,9 @@ use super::{Problem, Text, limits};
 
 /// What a node counts for beside its text, so that the limits on size also bound a tree of empty nodes.
 const NODE_WEIGHT: u64 = 16;
+/// It comes with text that is copied from a web page, and to YAML it is a letter.
+const NO_BREAK_SPACE: char = '\u{a0}';
+const ODD_SPACE: &str = "holds a no-break space (U+00A0): replace it with a plain one";
 
 pub(super) struct Reader {
     parser: Parser<'static, BufferedInput<Characters>>,
@@ -42,8 +45,9 @@ struct Anchored {
 struct Gauge {
     since_event: Cell<u64>,
     problem: Cell<Option<Problem>>,
-    /// The parser blames a stray tab on the value before it.
+    /// The parser blames a stray tab on the value before it, and a no-break space on the line after it.
     line_of_last_tab: Cell<usize>,
+    line_of_last_odd_space: Cell<Option<usize>>,
 }
 
 struct Characters {
@@ -57,8 +61,10 @@ impl Characters {
         self.gauge.since_event.update(|count| count + 1);
         limits::OBJECT.admit("one value", self.gauge.since_event.get())?;
         let Some(next) = self.text.peek(1)?.chars().next() else { return Ok(None) };
-        if next == '\t' {
-            self.gauge.line_of_last_tab.set(self.text.line());
+        match next {
+            '\t' => self.gauge.line_of_last_tab.set(self.text.line()),
+            NO_BREAK_SPACE => self.gauge.line_of_last_odd_space.set(Some(self.text.line())),
+            _ => {}
         }
         self.text.consume(next.len_utf8());
         Ok(Some(next))
@@ -119,6 +125,9 @@ impl Reader {
             let problem = "a key is not plain text; if `{{ }}` belongs to a template, render it first";
             return Err(Problem::new(problem).at(line));
         };
+        if key.starts_with(NO_BREAK_SPACE) {
+            return Err(Problem::new(ODD_SPACE).at(line));
+        }
         self.weight += NODE_WEIGHT + key.len() as u64;
         Ok(self.child()?.map(|value| (key.into(), line, value)))
     }
@@ -218,6 +227,9 @@ impl Reader {
         if info.split(|c: char| !c.is_alphabetic()).any(|word| matches!(word, "tab" | "tabs")) {
             return Problem::new("not valid YAML: use spaces, not tabs")
                 .at(line.max(self.gauge.line_of_last_tab.get()));
+        }
+        if let Some(odd) = self.gauge.line_of_last_odd_space.get().filter(|odd| odd + 1 >= line) {
+            return Problem::new(ODD_SPACE).at(odd);
         }
         Problem::new(format!("not valid YAML at column {}: {info}", error.marker().col() + 1)).at(line)
     }

@@ -99,6 +99,32 @@ async fn a_snapshot_holds_no_secret_plans_like_the_cluster_and_neither_writes() 
 }
 
 #[tokio::test]
+async fn a_live_plan_tries_the_health_checks() {
+    let testbed = Testbed::start().await;
+    testbed.add_pool("blue", &["a"]).await;
+    testbed.apply(Workload::stateful_set("db", 3).json()).await;
+    testbed.wait_serving("db", 3).await;
+    testbed.add_pool("green", &["a"]).await;
+    let is_ready = |set: Value| set["status"]["readyReplicas"] == 3;
+    let set = "/apis/apps/v1/namespaces/default/statefulsets/db";
+    testbed.wait_for("Ready members", async || is_ready(testbed.get(set).await)).await;
+
+    let plan = async |port: u16, code| {
+        let health = json!({"http": {"port": port, "path": "/health"}});
+        let run = json!({"apiVersion": "repot.dev/v1alpha1", "kind": "NodeMigration", "metadata": {"name": "db"}, "spec": {
+            "pools": [{"from": {"selector": "pool=blue"}, "to": {"selector": "pool=green"}}],
+            "workloads": [{"name": "db", "namespace": "default", "selector": "app=db", "health": health}],
+        }});
+        fs::write(testbed.folder().join("run.json"), run.to_string()).unwrap();
+        repot(&testbed, "plan -f run.json", code).await
+    };
+    let (right, wrong) = (plan(8080, 0).await, plan(8081, 3).await);
+    assert!(right.starts_with("Plan db is clear: it moves 3 pods"), "{right}");
+    assert!(wrong.contains("HealthCheckUnreachable"), "{wrong}");
+    assert_eq!(writes_so_far(&testbed).await, 0);
+}
+
+#[tokio::test]
 async fn a_list_longer_than_a_page_is_read_whole() {
     let testbed = Testbed::start().await;
     let claim = |n| {

@@ -62,6 +62,11 @@ fn an_unquoted_word_keeps_its_text_where_text_is_wanted() {
 }
 
 #[test]
+fn a_whole_number_may_end_in_point_zero() {
+    assert_eq!(as_json(edited("8080", "8080.0")), as_json(MIGRATION));
+}
+
+#[test]
 fn truth_values_read_as_kubectl_reads_them() {
     for (word, truth) in [("true", true), ("True", true), ("yes", true), ("off", false), ("NO", false)] {
         let run = read(edited("maxUnavailable: 1", &format!("allowDowntime: {word}"))).unwrap();
@@ -123,6 +128,9 @@ fn a_wrong_value_gets_its_line_and_its_field() {
         ("kind: NodeMigration\n", "", "line 1: kind: is missing"),
         ("maxUnavailable: 1", "namespace: dev", "line 13: `namespace` is given twice, first on line 11"),
         ("      maxUnavailable", "\tmaxUnavailable", "line 13: not valid YAML"),
+        ("apiVersion: ", "apiVersion:\u{a0}", "line 1: holds a no-break space"),
+        ("  name: to", "\u{a0} name: to", "line 4: holds a no-break space"),
+        ("8080", "80.5", "line 16: spec.workloads[0].health.http.port: expected a whole number, found `80.5`"),
         ("[broker]", "[*nowhere]", "line 20: not valid YAML"),
     ] {
         let error = read(edited(old, new)).unwrap_err();

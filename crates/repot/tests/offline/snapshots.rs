@@ -171,6 +171,8 @@ fn what_is_no_snapshot_is_refused_with_the_cause() {
         ("{\"kind\": \"List\", \"items\": [{\"kind\": \"PodList\"}]}", "line 1: a list inside a list"),
         ("{\"kind\": \"List\", \"items\": {\"kind\": \"Pod\"}}", "line 1: `items` is not a list"),
         ("kind: List\nitems: {kind: Pod}", "line 1: `items` is not a list"),
+        ("kind: pod\n", "line 1: kind: unknown kind `pod`; did you mean `Pod`?"),
+        ("apiVersion: v1\nkind: Ｎｏｄｅ\n", "line 2: kind: unknown kind `Ｎｏｄｅ`"),
         ("apiVersion: v1\nkind: Pod\nmetadata: {}\n", "line 3: a Pod: metadata.name: is missing"),
         ("apiVersion: policy/v1\nkind: PodDisruptionBuget\n", "line 2: kind: unknown kind `PodDisruptionBuget`; did"),
     ] {
