@@ -35,13 +35,13 @@ impl Cluster {
     pub(super) fn switch_over(&mut self, node: &Name) {
         for pod in self.pods_on(node) {
             if pod.is_live() && self.elections.iter().any(|election| election.on_cordon && election.is_led_by(&pod)) {
-                self.step_down(pod);
+                self.step_down(pod, false);
             }
         }
     }
 
     /// If the pod leads, it swaps its role with a member that serves. Returns the pod as it then is.
-    pub(super) fn step_down(&mut self, pod: Arc<Pod>) -> Arc<Pod> {
+    pub(super) fn step_down(&mut self, pod: Arc<Pod>, stopping: bool) -> Arc<Pod> {
         let Some(election) = self.elections.iter().find(|election| election.is_led_by(&pod)).cloned() else {
             return pod;
         };
@@ -55,13 +55,17 @@ impl Cluster {
         let able = peers
             .into_iter()
             .filter(|peer| peer.uid != pod.uid && self.is_serving(peer) && !(election.on_cordon && cordoned(peer)));
-        let Some(heir) = able.min_by_key(|peer| &peer.key).cloned() else { return pod };
+        let heir = able.min_by_key(|peer| &peer.key).cloned();
+        if stopping || heir.is_some() {
+            self.check(|checker, _| checker.note_election(&controller));
+        }
+        let Some(heir) = heir else { return pod };
         // CloudNativePG keeps an older label in step with its own, and budgets may select on either.
         let keys = || election.leader.0.iter().map(|clause| clause.key.as_str()).chain(["role"]);
         let swap = |to: &mut Pod, from: &Pod| {
             keys().for_each(|key| to.labels = to.labels.with(key, from.labels.get(key).map(Name::as_str)))
         };
-        self.check(|checker, _| checker.note_election(&controller));
+
         self.edit_pod(&heir, |heir| swap(heir, &pod));
         self.edit_pod(&pod, |pod| swap(pod, &heir))
     }
