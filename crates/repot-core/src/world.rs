@@ -189,7 +189,9 @@ impl World {
         let bare = (controller.kind == "Pod").then(|| self.pods.get(&Key::of(controller))).flatten();
         let direct =
             (controller.kind != "ReplicaSet" || self.controller_above(controller) == *controller).then_some(controller);
-        let sets = self.children.get(controller).filter(|child| child.kind == "ReplicaSet");
+        // Nothing stops an object from naming itself as its owner, and its pods must not count twice.
+        let sets =
+            self.children.get(controller).filter(move |child| child.kind == "ReplicaSet" && *child != controller);
         let own = direct.into_iter().flat_map(|owner| self.pods.owned_by(owner));
         own.chain(sets.flat_map(|set| self.pods.owned_by(set))).chain(bare.filter(|pod| pod.owner.is_none()))
     }

@@ -45,7 +45,7 @@ pub enum Rollout {
 
 /// A count, or a percentage of one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
+#[serde(untagged, expecting = "expected a count or a percentage, such as 1 or 25%")]
 pub enum Amount {
     Count(u32),
     Percent(Name),

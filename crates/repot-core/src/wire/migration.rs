@@ -3,25 +3,28 @@
 use std::sync::Arc;
 
 use repot_api::migration::NodeMigrationSpec;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::meta::Meta;
-use super::{View, views};
+use super::{View, prune, views};
 use crate::model::{Kind, Migration, Object};
 
 views! {
     pub(super) struct MigrationView {
         metadata: Meta,
-        spec: Value,
+        spec: Map<String, Value>,
         status: Value,
     }
 }
 
 impl View for MigrationView {
     fn into_object(self, _: Kind) -> Object {
-        let abort = self.spec["abort"] == true;
-        let spec = serde_path_to_error::deserialize::<_, NodeMigrationSpec>(self.spec)
-            .map_err(|error| format!("spec.{}: {}", error.path(), error.inner()))
+        let (mut spec, mut status) = (Value::Object(self.spec), self.status);
+        prune(&mut spec);
+        prune(&mut status);
+        let abort = spec["abort"] == true;
+        let spec = serde_path_to_error::deserialize::<_, NodeMigrationSpec>(spec)
+            .map_err(|error| format!("{}: {}", format!("spec.{}", error.path()).trim_end_matches('.'), error.inner()))
             .and_then(|spec| spec.validate().map(|()| spec).map_err(|invalid| invalid.to_string()))
             // An abort needs nothing else from the spec, and must work when the rest is broken.
             .or_else(|error| if abort { Ok(NodeMigrationSpec { abort, ..Default::default() }) } else { Err(error) });
@@ -32,7 +35,7 @@ impl View for MigrationView {
             driver: self.metadata.annotations.and_then(|notes| notes.driver),
             spec,
             // Status is derived, so one that cannot be read is worked out again.
-            status: serde_json::from_value(self.status).unwrap_or_default(),
+            status: serde_json::from_value(status).unwrap_or_default(),
         }))
     }
 }
