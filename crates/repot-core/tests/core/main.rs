@@ -1,0 +1,6 @@
+//! Tests of reading objects and of keeping them in a World.
+
+mod hostile;
+mod reduce;
+mod samples;
+mod world;
