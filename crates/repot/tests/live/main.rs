@@ -5,5 +5,6 @@ mod etcd;
 mod reading;
 mod recovery;
 mod running;
+mod scheduler;
 mod stage;
 mod steering;
