@@ -1,6 +1,7 @@
 //! Holds the fit model against the real scheduler, on generated clusters and pods.
 //!
-//! `REPOT_SCHEDULER_SEEDS=100..120` runs other seeds.
+//! `REPOT_SCHEDULER_SEEDS=100..120` runs other seeds. They may leave a rare detail unexercised, which is reported
+//! only if there was no disagreement.
 
 mod details;
 mod dice;

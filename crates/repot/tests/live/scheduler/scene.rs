@@ -1,5 +1,6 @@
 //! A generated cluster that holds still while it is probed.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use repot_core::model::{Kind, Object};
@@ -188,11 +189,19 @@ fn node(index: usize, name: &str, dice: &mut Dice) -> Value {
 
 /// A resident's name says what becomes of it once it runs.
 async fn add_residents(testbed: &Testbed, scene: &str, nodes: &[String], dice: &mut Dice) {
-    let mut residents = Vec::new();
+    let (mut residents, mut ports) = (Vec::new(), BTreeSet::new());
     for index in 0..RESIDENTS {
         let fate = ["relabelled", "finished", "finished", "finished", "leaving", "leaving", "leaving", "leaving"];
         let (fate, node) = (fate.get(index).copied().unwrap_or("staying"), &nodes[(index + dice.below(3)) % NODES]);
         let mut pod = if fate == "relabelled" { pods::loner } else { pods::resident }(scene, node, dice);
+        // A kubelet refuses a second pod on a port. The scheduler relies on that, and frees the port with either pod.
+        for list in ["/spec/containers/0/ports", "/spec/initContainers/0/ports"] {
+            if let Some(list) = pod.pointer_mut(list)
+                && !ports.insert((node, list[0]["containerPort"].as_u64()))
+            {
+                *list = json!([]);
+            }
+        }
         if matches!(fate, "finished" | "leaving") {
             // Large enough that it matters whether they still count.
             let requests = if fate == "finished" { json!({"cpu": "2"}) } else { json!({"memory": "2Gi"}) };
