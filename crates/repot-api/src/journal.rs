@@ -46,11 +46,22 @@ pub struct Entry {
 #[serde(tag = "event")]
 pub enum Event {
     /// The plan was clear. From here on blockers are waits.
-    Started,
+    #[serde(rename_all = "camelCase")]
+    Started {
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        without_extra_replica: bool,
+    },
     /// The new pool has room, so the old one is fenced.
     Fencing,
     MoveBegan(Box<Move>),
     MoveEnded(MoveEnd),
+    /// The run does not end before this database is whole again.
+    DatabaseEnlisted {
+        database: ObjectRef,
+    },
+    DatabaseMoved {
+        database: ObjectRef,
+    },
     RollbackBegan,
     AbortBegan,
     Ended {
@@ -93,6 +104,21 @@ pub struct Move {
     pub owner_size: u32,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_unwell: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub store: Option<StoreIntent>,
+}
+
+/// A TiKV or TiFlash store as PD showed it when its move began.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StoreIntent {
+    pub id: u64,
+    /// It has restarted once PD shows another value.
+    pub started: Name,
+    pub leaders: u64,
+    /// repot may add an evict-leader scheduler for it, and takes that back before the move ends.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sheds: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,6 +10,8 @@ use crate::Name;
 pub const NODE_MARKS: &str = "repot.dev/marks";
 /// The annotation that holds [`SpareMark`].
 pub const SPARE_MARK: &str = "repot.dev/spare";
+/// The annotation that holds [`ExtraMark`].
+pub const EXTRA_MARK: &str = "repot.dev/extra-replica";
 /// The `NoSchedule` taint that fences a node whose applications would fail over at a cordon.
 pub const FENCE_TAINT: &str = "repot.dev/retiring";
 /// The label, set to the run's name, on its placeholder pods.
@@ -50,4 +52,13 @@ pub struct SpareMark {
     pub replica_set: Name,
     /// The `pod-template-hash` label that was dropped. Putting it back undoes the release.
     pub hash: Name,
+}
+
+/// On a TidbCluster or TiDBGroup whose count of TiDB replicas repot has raised by one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ExtraMark {
+    pub run: Name,
+    /// The count before. If it is no longer one more than this, someone else has set it since, and theirs stands.
+    pub from: u32,
 }

@@ -26,6 +26,12 @@ pub enum Reason {
     ToleratesFence,
     HealthCheckUnreachable,
 
+    // Of one database.
+    DatabasePaused,
+    DatabaseChanging,
+    QuorumLost,
+    TooFewReplicas,
+
     // Warnings.
     EmptyDir,
     HostPath,
@@ -39,6 +45,11 @@ pub enum Reason {
     NoLeader,
     DowntimeAllowed,
     LeftBehind,
+    OutOfScope,
+    FailoverRisk,
+    ReplicaCountOwned,
+    RuleOverridden,
+    ZonesNotProven,
 
     // Waits.
     Budget,
@@ -49,6 +60,11 @@ pub enum Reason {
     HealthCheck,
     Settling,
     LeaderHandover,
+    DatabaseUnwell,
+    Draining,
+    Rebalancing,
+    ExtraReplica,
+    ReplicaCountReverted,
     LandingContested,
     CameBack,
     TooManyFailures,
@@ -73,12 +89,13 @@ impl Reason {
         self.can_allow_downtime()
             || matches!(self, VolumePinned | PinnedToOldPool | OverlappingBudgets | NoController | ToleratesFence)
             || matches!(self, HealthCheckUnreachable | JobRunning | CameBack)
+            || matches!(self, DatabasePaused | DatabaseChanging | QuorumLost)
     }
 
     /// Whether an exception may move the pod although nothing serves in its place meanwhile.
     pub fn can_allow_downtime(self) -> bool {
         use Reason::*;
-        matches!(self, LoneStatefulReplica | BudgetNeverAllows | NowhereToLand | BrokenBeforeRun)
+        matches!(self, LoneStatefulReplica | TooFewReplicas | BudgetNeverAllows | NowhereToLand | BrokenBeforeRun)
     }
 
     /// Waits that a person asked for have no deadline.

@@ -9,5 +9,6 @@ pub mod migration;
 pub mod model;
 pub mod prose;
 pub mod protocol;
+pub mod tidb;
 pub mod wire;
 pub mod world;

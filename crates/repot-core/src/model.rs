@@ -8,6 +8,7 @@ mod quantity;
 mod resources;
 mod scheduling;
 mod storage;
+mod tidb;
 mod version;
 mod workload;
 
@@ -24,6 +25,7 @@ use repot_api::{Labels, Name, ObjectRef};
 pub use resources::*;
 pub use scheduling::*;
 pub use storage::*;
+pub use tidb::*;
 pub use version::*;
 pub use workload::*;
 
@@ -106,6 +108,9 @@ pub enum Object {
     Service(Arc<Service>),
     Webhooks(Arc<Webhooks>),
     Migration(Arc<Migration>),
+    TidbInstallation(Arc<Installation>),
+    TidbGroup(Arc<Part>),
+    TidbInstance(Arc<Instance>),
 }
 
 impl Object {
@@ -123,6 +128,9 @@ impl Object {
             Self::Service(service) => (Kind::Service, service.key.clone()),
             Self::Webhooks(webhooks) => (webhooks.kind, Key::global(&webhooks.name)),
             Self::Migration(migration) => (Kind::NodeMigration, Key::global(&migration.name)),
+            Self::TidbInstallation(installation) => (installation.kind, installation.key.clone()),
+            Self::TidbGroup(group) => (group.kind, group.key.clone()),
+            Self::TidbInstance(instance) => (instance.kind, instance.key.clone()),
         }
     }
 }

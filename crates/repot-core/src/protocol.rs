@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use repot_api::journal::JournalPageSpec;
-use repot_api::marks::SpareMark;
+use repot_api::marks::{ExtraMark, SpareMark};
 use repot_api::migration::{ConditionCheck, Placeholders};
-use repot_api::{Finding, Name, Time};
+use repot_api::{Finding, Name, ObjectRef, Time};
 
-use crate::model::{Key, Node, NodeControls, NodeRules, Pod, PodSpec};
+use crate::model::{Key, Node, NodeControls, NodeRules, Part, Pod, PodSpec};
+use crate::tidb::{Endpoint, Order, PdReport, Role};
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -53,6 +54,20 @@ pub enum Action {
     },
     CreatePlaceholder(Box<Placeholder>),
     RemovePlaceholder(Arc<Pod>),
+    /// Sends the order to the first of the endpoints that answers.
+    Order {
+        database: ObjectRef,
+        /// The UID of the pod whose move it serves.
+        mover: Name,
+        endpoints: Vec<Endpoint>,
+        order: Order,
+    },
+    /// Sets the part's replica count and its mark in one patch, if its object is still at its resource version.
+    Scale {
+        part: Arc<Part>,
+        replicas: u32,
+        mark: Option<ExtraMark>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -121,14 +136,24 @@ pub enum Probe {
         pod: Arc<Pod>,
         check: Check,
     },
+    /// Answered by the first of the endpoints that can.
+    Pd {
+        database: ObjectRef,
+        endpoints: Vec<Endpoint>,
+    },
     /// Every pod on these nodes, uncached.
     Occupants(Vec<Name>),
 }
 
 #[derive(Clone, Debug)]
 pub enum Check {
-    Http { port: u16, path: String },
+    Http {
+        port: u16,
+        path: String,
+    },
     Condition(ConditionCheck),
+    /// The component's own health endpoint. The answer is a [`Fact::Member`].
+    Tidb(Endpoint),
 }
 
 #[derive(Clone, Debug)]
@@ -137,6 +162,8 @@ pub enum Fact {
     /// The blockers.
     Rehearsal(Vec<Finding>),
     Health(Verdict),
+    Member(Verdict, Role),
+    Pd(Arc<PdReport>),
     Occupants(Vec<Arc<Pod>>),
     /// The probe got no answer.
     Failed(String),

@@ -10,6 +10,7 @@ mod pod;
 mod pod_spec;
 mod policy;
 mod storage;
+mod tidb;
 mod workload;
 
 use serde::Serialize;
@@ -46,6 +47,12 @@ macro_rules! with_view {
             Kind::Service => $function::<policy::ServiceView>($($argument),*),
             Kind::ValidatingWebhooks | Kind::MutatingWebhooks => $function::<policy::WebhooksView>($($argument),*),
             Kind::NodeMigration => $function::<migration::MigrationView>($($argument),*),
+            Kind::TidbCluster | Kind::DmCluster => $function::<tidb::InstallationView>($($argument),*),
+            Kind::TidbV2Cluster => $function::<tidb::ClusterView>($($argument),*),
+            Kind::PdGroup | Kind::TsoGroup | Kind::SchedulingGroup | Kind::TikvGroup | Kind::TiflashGroup
+            | Kind::TidbGroup | Kind::TiproxyGroup | Kind::TicdcGroup => $function::<tidb::GroupView>($($argument),*),
+            Kind::Pd | Kind::Tso | Kind::Scheduling | Kind::Tikv | Kind::Tiflash | Kind::Tidb | Kind::Tiproxy
+            | Kind::Ticdc => $function::<tidb::InstanceView>($($argument),*),
         }
     };
 }

@@ -2,6 +2,7 @@
 
 mod index;
 mod pods;
+mod tidb;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use index::{LabelIndex, SelectorIndex};
 pub use pods::Pods;
 use repot_api::{Labels, Name, ObjectRef, Selector};
 use rustc_hash::FxHashMap;
+pub use tidb::TidbObjects;
 
 use crate::model::*;
 
@@ -39,6 +41,7 @@ pub struct World {
     /// The kinds that were listed, even if there were none.
     pub known_kinds: BTreeSet<Kind>,
     pods: Pods,
+    tidb: TidbObjects,
     objects: FxHashMap<(Kind, Key), Object>,
     nodes: BTreeMap<Name, Arc<Node>>,
     namespaces: BTreeMap<Name, Arc<Namespace>>,
@@ -117,7 +120,10 @@ impl World {
                 let source = (hooks.kind, hooks.name.clone());
                 hooks.fail_closed.iter().for_each(|service| self.webhook_backends.set(service, &source, present));
             }
-            Object::Pod(_) | Object::Claim(_) | Object::Volume(_) | Object::AttachLimits(_) => {}
+            Object::TidbInstallation(_) | Object::TidbGroup(_) | Object::TidbInstance(_) | Object::Claim(_) => {
+                self.tidb.file(object, present)
+            }
+            Object::Pod(_) | Object::Volume(_) | Object::AttachLimits(_) => {}
         }
     }
 
@@ -138,6 +144,10 @@ impl World {
 
     pub fn pods(&self) -> &Pods {
         &self.pods
+    }
+
+    pub fn tidb(&self) -> &TidbObjects {
+        &self.tidb
     }
 
     pub fn node(&self, name: &Name) -> Option<&Arc<Node>> {

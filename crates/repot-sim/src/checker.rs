@@ -119,9 +119,9 @@ impl Checker {
         let unrecorded = match action {
             Action::Evict(guard) => (!intends(&guard.pod)).then(|| guard.pod.object()),
             Action::Release { pod, .. } => (!intends(pod)).then(|| pod.object()),
-            Action::Mark { node, .. } => {
-                (!events().any(|event| matches!(event, Event::Started | Event::AbortBegan))).then(|| node.object())
-            }
+            Action::Mark { node, .. } => (!events()
+                .any(|event| matches!(event, Event::Started { .. } | Event::AbortBegan)))
+            .then(|| node.object()),
             _ => None,
         };
         self.violations.extend(unrecorded.filter(|_| !deleted).map(Violation::Unrecorded));

@@ -277,6 +277,7 @@ impl Driver {
             Probe::Occupants(nodes) => {
                 Fact::Occupants(nodes.iter().flat_map(|node| world.pods().on(node)).cloned().collect())
             }
+            Probe::Pd { .. } => Fact::Failed("no database is simulated".into()),
             Probe::Rehearsal if self.rehearsing => Fact::Rehearsal(Vec::new()),
             Probe::Rehearsal => match world.migration(&request.run).map(|run| &run.spec) {
                 Some(Ok(spec)) => {

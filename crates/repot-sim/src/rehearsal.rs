@@ -101,7 +101,7 @@ impl Course {
         let mut course = Self::default();
         for entry in entries(journal) {
             match entry.event {
-                Event::Started => course.started = true,
+                Event::Started { .. } => course.started = true,
                 Event::RollbackBegan => (course.backward, course.ended) = (true, false),
                 Event::Ended { outcome } => {
                     (course.ended, course.may_roll_back) = (true, outcome == repot_api::journal::Outcome::Done)

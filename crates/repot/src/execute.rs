@@ -64,6 +64,7 @@ impl Executor {
                 self.write(Verb::Create, &kind_path(Kind::Pod, &wanted.key.namespace), &pod).await
             }
             Action::RemovePlaceholder(pod) => self.evict(pod).await,
+            Action::Order { .. } | Action::Scale { .. } => Outcome::Refused("databases cannot be reached".into()),
         }
     }
 

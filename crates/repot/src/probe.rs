@@ -42,6 +42,7 @@ impl Prober {
             match check {
                 Check::Http { port, path } if self.api.cluster().inside => http::directly(pod, *port, path).await,
                 Check::Http { port, path } => http::through_proxy(&self.api, pod, *port, path).await,
+                Check::Tidb(_) => Verdict::Unreachable("databases cannot be reached".into()),
                 Check::Condition(check) => self.conditions.check(&self.api, pod, check).await,
             }
         };

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::NodeMigrationStatus;
+use crate::tidb::TidbSettings;
 use crate::{Labels, Reason, Selector, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema, CustomResource)]
@@ -33,6 +34,9 @@ pub struct NodeMigrationSpec {
     /// Rules for applications that repot has no built-in knowledge of.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<WorkloadRule>,
+    /// How TiDB clusters move. They are recognised without it.
+    #[serde(default, skip_serializing_if = "TidbSettings::is_default")]
+    pub tidb: TidbSettings,
     /// Answers to blockers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub exceptions: Vec<Exception>,

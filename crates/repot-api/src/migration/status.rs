@@ -5,10 +5,11 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Condition, Finding, Time};
+use crate::{Condition, Finding, ObjectRef, Time};
 
 /// Status lists at most this many waits, the oldest first.
 pub const LISTED_WAITS: usize = 50;
+pub const LISTED_DATABASES: usize = 50;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -21,6 +22,9 @@ pub struct NodeMigrationStatus {
     /// Pods moved, over pods to move.
     pub progress: String,
     pub phases: Vec<PhaseProgress>,
+    /// The TiDB databases of the run: at most 50, the unfinished first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub databases: Vec<DatabaseProgress>,
     /// Moves under way.
     pub in_flight: u32,
     /// Pods that an exception leaves on the old nodes.
@@ -90,4 +94,23 @@ pub struct Wait {
     pub since: Time,
     #[serde(flatten)]
     pub finding: Finding,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DatabaseProgress {
+    pub database: ObjectRef,
+    pub phases: Vec<DatabasePhase>,
+}
+
+/// Each count is out of `total`, the declared replicas.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DatabasePhase {
+    pub name: String,
+    pub total: u32,
+    /// Their move has begun, or they need none.
+    pub asked: u32,
+    /// They are off the old nodes.
+    pub moved: u32,
+    /// They are off the old nodes, and well by the database's own account.
+    pub healthy: u32,
 }

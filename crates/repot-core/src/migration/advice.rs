@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use repot_api::migration::NodeMigrationSpec;
+use repot_api::migration::{NodeMigrationSpec, WorkloadRule};
 use repot_api::{Finding, Name, ObjectRef, Reason};
 
 use super::admission::one_of_each;
 use super::group::{Group, rule_key};
 use super::pools::{Role, role_of};
+use super::tidb::database_advice;
 use super::warmth::warming;
 use crate::model::{Kind, Node, Pod};
 use crate::prose::{count, list};
@@ -30,7 +31,12 @@ pub fn advise(world: &World, name: &Name, spec: &NodeMigrationSpec, backward: bo
     let mut warnings: BTreeSet<Finding> = pods.iter().flat_map(|pod| about_pod(world, pod)).collect();
     warnings.extend(one_of_each(new.filter_map(|node| warming(world, spec, backward, node))));
     warnings.extend(about_rules(world, spec));
-    Advice { warnings: warnings.into_iter().collect(), not_checked: not_checked(world, name, &pods) }
+    let databases = database_advice(world, spec, &pods);
+    warnings.extend(databases.warnings);
+    Advice {
+        warnings: warnings.into_iter().collect(),
+        not_checked: [databases.not_checked, not_checked(world, name, &pods)].concat(),
+    }
 }
 
 /// They name the controller, so that a hundred replicas make one warning.
@@ -79,9 +85,10 @@ fn about_pod(world: &World, pod: &Pod) -> Vec<Finding> {
 }
 
 fn about_rules(world: &World, spec: &NodeMigrationSpec) -> Vec<Finding> {
-    let about = |rule| {
+    let about = |rule: &WorkloadRule| {
         let group = Group::of_rule(world, spec, rule, &Default::default());
-        if group.members.is_empty() {
+        if world.pods().matching(&rule.namespace, &rule.selector).all(|pod| !pod.is_live()) && group.members.is_empty()
+        {
             let message =
                 format!("no pod in {} matches {}, so the rule protects nothing", rule.namespace, rule.selector);
             return Some(Finding::new(
@@ -100,7 +107,7 @@ fn about_rules(world: &World, spec: &NodeMigrationSpec) -> Vec<Finding> {
 }
 
 fn not_checked(world: &World, name: &Name, pods: &[&Arc<Pod>]) -> Vec<String> {
-    let missing = Kind::ALL.iter().filter(|kind| !world.known_kinds.contains(kind));
+    let missing = Kind::ALL.iter().filter(|kind| !world.known_kinds.contains(kind) && !kind.is_tidb());
     let mut notes: Vec<String> =
         missing.map(|kind| format!("{}: the snapshot has no {}", kind.decides(), kind.name())).collect();
     if world.server_version.is_none() {

@@ -29,7 +29,10 @@ pub(super) struct Summary {
     pub controllers: Vec<ObjectRef>,
     pub budgets: Vec<Key>,
     pub rule: Option<usize>,
+    /// Its wave.
     pub phase: Name,
+    /// Its moves, by the phase whose progress they count towards.
+    pub by_phase: Vec<(Name, u32)>,
     pub canary: bool,
     /// Pods that have yet to begin their move.
     pub pending: u32,
@@ -115,6 +118,10 @@ pub(super) struct Board {
 impl Board {
     pub fn summary(&self, key: &ObjectRef) -> Option<&Summary> {
         self.groups.get(key)
+    }
+
+    pub fn group_of(&self, controller: &ObjectRef) -> Option<&ObjectRef> {
+        self.group_of.get(controller)
     }
 
     /// Sorted by key. This walks every group, and is for reports.

@@ -11,12 +11,13 @@ use super::outbox::Outbox;
 use crate::model::Pod;
 use crate::prose::excerpt;
 use crate::protocol::{Check, Probe, Verdict};
+use crate::tidb::Role;
 use crate::world::World;
 
 const WHILE_WELL: Span = Span::seconds(1);
 /// The next move waits for this answer to change.
 const WHILE_UNWELL: Span = Span::millis(500);
-const SHELF_LIFE: Span = Span::seconds(5);
+pub(super) const SHELF_LIFE: Span = Span::seconds(5);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Health {
@@ -41,6 +42,7 @@ struct Chart {
     /// When the question was asked, when it was answered, and how.
     answer: Option<(Time, Time, Verdict)>,
     passing_since: Option<Time>,
+    role: Role,
 }
 
 #[derive(Debug, Default)]
@@ -75,7 +77,7 @@ impl Checks {
         due.filter(|_| !chart.asking)
     }
 
-    pub fn learn(&mut self, pod: &Pod, verdict: Verdict, asked: Time, now: Time) {
+    pub fn learn(&mut self, pod: &Pod, verdict: Verdict, role: Role, asked: Time, now: Time) {
         let Some(chart) = self.0.get_mut(&pod.uid).filter(|chart| chart.asking) else { return };
         let unbroken = chart.answer.as_ref().is_some_and(|(_, answered, _)| asked - *answered < SHELF_LIFE);
         chart.passing_since =
@@ -85,7 +87,11 @@ impl Checks {
             Verdict::Fail(why) => Verdict::Fail(excerpt(&why, 300)),
             Verdict::Unreachable(why) => Verdict::Unreachable(excerpt(&why, 300)),
         };
-        (chart.asking, chart.answer) = (false, Some((asked, now, verdict)));
+        (chart.asking, chart.answer, chart.role) = (false, Some((asked, now, verdict)), role);
+    }
+
+    pub fn role(&self, uid: &Name) -> Option<&Role> {
+        Some(&self.0.get(uid)?.role)
     }
 
     pub fn forget(&mut self, uid: &Name) {
@@ -95,7 +101,7 @@ impl Checks {
 
 /// The checks to try on the real cluster before a rehearsal.
 pub fn first_checks(world: &World, spec: &NodeMigrationSpec) -> Vec<(Arc<Pod>, Check)> {
-    let mut checks = Vec::new();
+    let mut checks = super::tidb::member_checks(world, spec);
     for group in spec.workloads.iter().map(|rule| Group::of_rule(world, spec, rule, &Default::default())) {
         let ready = group.members.iter().filter(|member| member.pod.is_ready());
         checks.extend(ready.filter_map(|member| Some((member.pod.clone(), group.application.check()?))));

@@ -18,6 +18,9 @@ pub(super) struct Flight {
     pub recorded: bool,
     pub release: Write,
     pub eviction: Write,
+    /// The order to a database that readies the member for its stop, and the one that takes it back.
+    pub preparation: Write,
+    pub undoing: Write,
     /// The key and UID of the pod that is taken to replace the old one.
     pub replacement: Option<(Key, Name)>,
     pub load: Load,
@@ -33,8 +36,8 @@ pub(super) struct Load {
 
 impl Flight {
     pub fn new(intent: Move, began: Time) -> Self {
-        let (release, eviction, load) = Default::default();
-        Self { intent, began, recorded: false, release, eviction, replacement: None, load }
+        let (release, eviction, preparation, undoing, load) = Default::default();
+        Self { intent, began, recorded: false, release, eviction, preparation, undoing, replacement: None, load }
     }
 
     /// A released pod serves on until its eviction is on its way.

@@ -34,6 +34,7 @@ impl Visit<'_, '_> {
                 match self.follow(controller, &uid) {
                     Step::Stay => {}
                     Step::Finish => self.state.end_flight(self.pass, &uid, false),
+                    Step::Withdraw if !self.has_undone(&uid) => {}
                     Step::Withdraw => {
                         self.state.end_flight(self.pass, &uid, true);
                         self.summary.look_again = true;
@@ -63,7 +64,8 @@ impl Visit<'_, '_> {
         match (serving, old) {
             (Some(member), _) => return self.stop_released(member, controller, uid, replacement),
             (None, Some(old)) => self.wait(self.terminating(old)),
-            (None, None) if arrived => return Step::Finish,
+            (None, None) if arrived && self.has_recovered(uid, replacement) => return Step::Finish,
+            (None, None) if arrived => {}
             (None, None) => self.await_replacement(uid, replacement),
         }
         Step::Stay
@@ -89,17 +91,23 @@ impl Visit<'_, '_> {
             self.summary.parked = true;
             return Step::Stay;
         }
-        let leads_too_soon = self.group.application.leads(pod)
+        let leads_too_soon = member.leads
             && !member.health.is_unwell()
-            && (self.hands_over(member)
-                || self.group.members.iter().any(|other| self.has_yet_to_move(other) && other.pod.uid != *uid));
-        let wanted = member.on_old && way.obstacles.is_empty() && !leads_too_soon && !self.pass.spec.paused;
+            && (self.hands_over(member) || self.has_followers_to_move(member));
+        let wanted = member.on_old
+            && way.obstacles.is_empty()
+            && !leads_too_soon
+            && !self.is_overtaken(member)
+            && !self.pass.spec.paused;
         let permit = match method {
-            Method::Evict => self.limits.permit(member, way.relief, self.flights().count() == 1).ok(),
+            Method::Evict => self.limits.permit(member, way.relief.max(way.slack), self.flights().count() == 1).ok(),
             Method::Spare => (way.method == Method::Spare).then_some(usize::MAX),
         };
         let landing = permit.filter(|_| wanted).zip(self.pass.ledger.land(self.pass.world, uid, &|_| false).ok());
         match (landing, method) {
+            (Some(_), Method::Evict) if !self.prepare(index) => {}
+            // What a database can spare depends on which members are down, not on how many.
+            (Some((_, node)), Method::Evict) if self.group.database.is_some() => self.evict(index, 0, Some(node)),
             (Some((may_lose, node)), Method::Evict) => self.evict(index, may_lose, Some(node)),
             (Some((_, node)), Method::Spare) => self.release(pod, &node),
             (None, _) if doubt <= now => return Step::Withdraw,
@@ -111,7 +119,7 @@ impl Visit<'_, '_> {
         Step::Stay
     }
 
-    fn has_yet_to_move(&self, member: &Member) -> bool {
+    pub(super) fn has_yet_to_move(&self, member: &Member) -> bool {
         member.on_old && !self.state.board.left.contains(&member.pod.uid)
     }
 
@@ -211,7 +219,7 @@ impl Visit<'_, '_> {
         {
             return Some(index);
         }
-        let names_last = flight.intent.owner.kind == "StatefulSet";
+        let names_last = flight.intent.owner.kind.starts_with("StatefulSet");
         let is_new = |pod: &Pod| {
             !names_last
                 && pod.created > flight.intent.newest_peer

@@ -7,20 +7,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use repot_api::migration::{NodeMigrationSpec, WorkloadRule};
+use repot_api::tidb::Component;
 use repot_api::{Labels, ObjectRef, Selector};
 
 use super::application::Application;
 use super::checks::Health;
 use super::flight::Flights;
 use crate::model::{Budget, Key, Kind, Pod, Workload};
+use crate::tidb::Database;
 use crate::world::World;
 
 const RULE: &str = "Rule";
 
 pub(super) struct Group<'a> {
-    /// Its rule, else the first of its budgets, else its controller.
+    /// Its database, else its rule, else the first of its budgets, else its controller.
     pub key: ObjectRef,
     pub application: Application<'a>,
+    pub database: Option<Database<'a>>,
     pub controllers: Vec<Controller<'a>>,
     /// The live pods, sorted by name.
     pub members: Vec<Member<'a>>,
@@ -33,6 +36,8 @@ pub(super) struct Controller<'a> {
     pub workload: Option<&'a Arc<Workload>>,
     /// How many pods it should have.
     pub size: u32,
+    /// Which of the database's shares it runs.
+    pub share: Option<usize>,
     /// A later rule that also matches it.
     pub second_rule: Option<&'a WorkloadRule>,
 }
@@ -40,7 +45,9 @@ pub(super) struct Controller<'a> {
 pub(super) struct Member<'a> {
     pub pod: &'a Arc<Pod>,
     pub controller: usize,
+    pub component: Option<Component>,
     pub health: Health,
+    pub leads: bool,
     pub on_old: bool,
     /// Its eviction is intended or sent, so it counts as down already.
     pub leaving: bool,
@@ -80,7 +87,12 @@ fn controllers_matching(world: &World, namespace: &str, selector: &Selector) -> 
     }
     let by_template =
         world.workloads_matching(namespace, selector).map(|workload| world.controller_above(&workload.object()));
-    owners.into_iter().map(|owner| world.controller_above(owner)).chain(by_template).filter(has_replicas).collect()
+    owners
+        .into_iter()
+        .map(|owner| world.controller_above(owner))
+        .chain(by_template)
+        .filter(|controller| has_replicas(controller) && world.tidb().home_of(controller).is_none())
+        .collect()
 }
 
 fn rules_of<'a>(
@@ -128,6 +140,37 @@ impl<'a> Group<'a> {
         Self::of(world, key, Application::Unknown, controllers)
     }
 
+    /// The installations are among its controllers, so that a change to one finds the group.
+    pub fn of_database(world: &'a World, database: Database<'a>, flights: &Flights) -> Self {
+        let owners = database
+            .shares
+            .iter()
+            .enumerate()
+            .flat_map(|(n, share)| share.controllers.iter().map(move |owner| (owner, n)));
+        let owners: BTreeMap<&ObjectRef, usize> = owners.collect();
+        let known = owners.keys().copied().chain(flights.controllers_in(&database.key)).chain([&database.key]).cloned();
+        let controllers = known.chain(database.installations.iter().map(|installation| installation.object()));
+        let mut group =
+            Self::of(world, database.key.clone(), Application::Unknown, controllers.map(|c| (c, None)).collect());
+        for controller in &mut group.controllers {
+            controller.share = owners.get(&controller.object).copied();
+            let Some(share) = controller.share.map(|index| &database.shares[index]) else { continue };
+            controller.size = match world.tidb().instance(&controller.object) {
+                Some(instance) => (!instance.leaving && !share.is_suspended()).into(),
+                None if controller.is_deployment() => controller.size,
+                None if controller.workload.is_some() || world.pods_of(&controller.object).next().is_some() => {
+                    share.declared()
+                }
+                None => 0,
+            };
+        }
+        for member in &mut group.members {
+            member.component =
+                group.controllers[member.controller].share.map(|index| database.shares[index].part.component);
+        }
+        Self { database: Some(database), ..group }
+    }
+
     pub fn of_rule(world: &'a World, spec: &'a NodeMigrationSpec, rule: &'a WorkloadRule, flights: &Flights) -> Self {
         let key = rule_key(rule);
         let mut matched = controllers_matching(world, &rule.namespace, &rule.selector);
@@ -146,7 +189,8 @@ impl<'a> Group<'a> {
         controllers: BTreeMap<ObjectRef, Option<&'a WorkloadRule>>,
     ) -> Self {
         let (members, terminating, budgets) = Default::default();
-        let mut group = Self { key, application, controllers: Vec::new(), members, terminating, budgets };
+        let mut group =
+            Self { key, application, database: None, controllers: Vec::new(), members, terminating, budgets };
         for (controller, (object, second_rule)) in controllers.into_iter().enumerate() {
             for pod in world
                 .pods_of(&object)
@@ -160,13 +204,22 @@ impl<'a> Group<'a> {
                     group.budgets.extend(world.budgets_over(&pod.key.namespace, &pod.labels));
                 }
                 let health = if pod.is_ready() { Health::Well } else { Health::NotReady };
-                group.members.push(Member { pod, controller, health, on_old: false, leaving: false });
+                group.members.push(Member {
+                    pod,
+                    controller,
+                    component: None,
+                    health,
+                    leads: application.leads(pod),
+                    on_old: false,
+                    leaving: false,
+                });
             }
             let workload = world.workload(&object);
             group.controllers.push(Controller {
                 object,
                 workload,
                 size: workload.map_or(0, |w| w.replicas),
+                share: None,
                 second_rule,
             });
         }

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use repot_api::Name;
+use rustc_hash::FxHashSet;
+
 use super::checks::Health;
 use super::flight::Flights;
 use super::group::{Group, Member};
@@ -11,6 +14,8 @@ use crate::world::World;
 pub(super) struct Limit<'a> {
     /// `None` for the group's own limit: its rule's, its rollout's, or one at a time.
     pub budget: Option<&'a Arc<Budget>>,
+    /// The UIDs that it covers, where that is one component of a database.
+    only: Option<FxHashSet<Name>>,
     pub size: u32,
     /// How many must stay available.
     pub floor: u32,
@@ -23,8 +28,16 @@ pub(super) struct Limit<'a> {
 }
 
 impl Limit<'_> {
+    pub fn among<'m, 'p: 'm>(members: impl Iterator<Item = &'m Member<'p>>, size: u32, floor: u32) -> Self {
+        let members: Vec<&Member> = members.collect();
+        let available = members.iter().filter(|member| member.is_available()).count() as u32;
+        let only = Some(members.iter().map(|member| member.pod.uid.clone()).collect());
+        Self { budget: None, only, size, floor, available, ready: available, outsiders: Vec::new() }
+    }
+
     pub fn covers(&self, pod: &Pod) -> bool {
         self.budget.is_none_or(|budget| budget.covers(&pod.labels))
+            && self.only.as_ref().is_none_or(|uids| uids.contains(&pod.uid))
     }
 
     pub fn failure(&self) -> Option<&str> {
@@ -33,7 +46,7 @@ impl Limit<'_> {
 
     /// Even with every member well.
     pub fn spares_none(&self) -> bool {
-        self.floor >= self.size || self.failure().is_some()
+        (self.floor >= self.size && self.only.is_none()) || self.failure().is_some()
     }
 
     /// The API server's rule for a pod that is not Ready.
@@ -60,11 +73,19 @@ impl<'a> Limits<'a> {
             None if one_budget_covers_all && size > 1 => None,
             None => Some(rollout().unwrap_or(1)),
         };
-        if let Some(allowance) = allowance {
+        if let Some(allowance) = allowance.filter(|_| group.database.is_none()) {
             // No allowance lets a lone replica go down without its owner's word.
             let floor = if size == 1 { 1 } else { size.saturating_sub(allowance) };
             let available = group.members.iter().filter(|member| member.is_available()).count() as u32;
-            limits.push(Limit { budget: None, size, floor, available, ready: available, outsiders: Vec::new() });
+            limits.push(Limit {
+                budget: None,
+                only: None,
+                size,
+                floor,
+                available,
+                ready: available,
+                outsiders: Vec::new(),
+            });
         }
         Self(limits)
     }
@@ -127,5 +148,5 @@ fn budget_limit<'a>(world: &'a World, group: &Group<'a>, budget: &'a Arc<Budget>
     let count = |test: fn(&&Member) -> bool| (covered().filter(test).count() + outsiders.len()) as u32;
     let (available, ready) =
         (count(|member| member.is_available()), count(|member| member.pod.is_ready() && !member.leaving));
-    Limit { budget: Some(budget), size, floor: budget.floor(size), available, ready, outsiders }
+    Limit { budget: Some(budget), only: None, size, floor: budget.floor(size), available, ready, outsiders }
 }

@@ -22,6 +22,9 @@ pub(super) struct Record {
     pub ended: Option<(journal::Outcome, Time)>,
     /// Finished moves in the present direction, by phase.
     pub done: BTreeMap<Name, u32>,
+    pub without_extra_replica: bool,
+    /// The databases that the run has enlisted, each with whether it has moved.
+    pub databases: BTreeMap<ObjectRef, bool>,
     pub first_group: Option<ObjectRef>,
     /// The pods that finished moves in the present direction ended in.
     pub replacements: FxHashSet<Name>,
@@ -30,9 +33,18 @@ pub(super) struct Record {
 impl Record {
     fn turn(&mut self, entry: &Entry) {
         match entry.event {
-            Event::Started => self.started = Some(entry.at),
+            Event::Started { without_extra_replica } => {
+                (self.started, self.without_extra_replica) = (Some(entry.at), without_extra_replica)
+            }
+            Event::DatabaseEnlisted { ref database } => self.databases.extend([(database.clone(), false)]),
+            Event::DatabaseMoved { ref database } => self.databases.extend([(database.clone(), true)]),
             Event::Fencing => self.fencing = true,
-            Event::RollbackBegan => *self = Self { started: self.started, backward: true, ..Self::default() },
+            Event::RollbackBegan => {
+                let Self { started, without_extra_replica, .. } = *self;
+                // A database that was left halfway may have an extra TiDB, and must be seen through.
+                let databases = std::mem::take(&mut self.databases).into_iter().filter(|(_, moved)| !moved).collect();
+                *self = Self { started, without_extra_replica, databases, backward: true, ..Self::default() };
+            }
             Event::AbortBegan => self.aborting = true,
             Event::Ended { outcome } => self.ended = Some((outcome, entry.at)),
             Event::MoveBegan(_) | Event::MoveEnded(_) => {}
@@ -127,6 +139,13 @@ impl Log {
         self.turning
     }
 
+    /// For an entry that takes effect at once, and that nothing waits for.
+    pub fn note(&mut self, event: Event, now: Time) {
+        let entry = Entry { at: now, event };
+        self.record.turn(&entry);
+        self.push(entry, BATCHING);
+    }
+
     pub fn begin_move(&mut self, intent: &Move, now: Time) {
         self.record.begin(intent);
         self.push(Entry { at: now, event: Event::MoveBegan(Box::new(intent.clone())) }, Span::ZERO);
@@ -178,5 +197,8 @@ impl Log {
 }
 
 fn is_about_a_move(entry: &Entry) -> bool {
-    matches!(entry.event, Event::MoveBegan(_) | Event::MoveEnded(_))
+    matches!(
+        entry.event,
+        Event::MoveBegan(_) | Event::MoveEnded(_) | Event::DatabaseEnlisted { .. } | Event::DatabaseMoved { .. }
+    )
 }

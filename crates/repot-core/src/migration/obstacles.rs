@@ -56,6 +56,8 @@ pub(super) struct Way {
     pub method: Method,
     /// How far allowed downtime lowers the group's own floor.
     pub relief: u32,
+    /// How far it is lowered at no cost.
+    pub slack: u32,
     pub obstacles: Vec<Obstacle>,
     /// Whether anything will replace the pod, and so needs a place.
     pub replaced: bool,
@@ -70,7 +72,7 @@ impl Way {
 impl Visit<'_, '_> {
     pub(super) fn way(&self, member: &Member) -> Way {
         let pod = member.pod;
-        let mut way = Way { method: Method::Evict, relief: 0, obstacles: Vec::new(), replaced: false };
+        let mut way = Way { method: Method::Evict, relief: 0, slack: 0, obstacles: Vec::new(), replaced: false };
         if pod.owner.is_none() {
             let message = "it has no controller, so nothing would replace it".into();
             way.barred(
@@ -95,6 +97,7 @@ impl Visit<'_, '_> {
             way.replaced = true;
             self.check_ties(member, &mut way);
             self.check_budgets(member, &mut way);
+            self.check_database(member, &mut way);
         }
         way
     }
@@ -129,7 +132,7 @@ impl Visit<'_, '_> {
             let fix = "give each controller one rule; to move one member last, use `leader`";
             way.obstacles.push(Finding::new(Reason::OverlappingRules, controller.object.clone(), message, fix).into());
         }
-        if let Some(why) = self.unreachable_check() {
+        if let Some(why) = self.unreachable_check().filter(|_| self.group.database.is_none()) {
             let message = format!("its health check reaches no member: {why}");
             let fix = "correct the check, or let the API server reach the pods";
             way.obstacles
@@ -197,14 +200,12 @@ impl Visit<'_, '_> {
                 None => format!("it needs {} of {}{no_spare}", limit.floor, count(limit.size as usize, "pod")),
             };
             let message = format!("it can never let a pod of {} go: {needs}", controller.object);
-            way.barred(
-                pod,
-                Remedy::Leave,
-                Reason::BudgetNeverAllows,
-                budget.object(),
-                message,
-                "add a replica, or relax the budget",
-            );
+            let fix = if budget.max_unavailable.is_some() {
+                "relax the budget"
+            } else {
+                "add a replica, or relax the budget"
+            };
+            way.barred(pod, Remedy::Leave, Reason::BudgetNeverAllows, budget.object(), message, fix);
         }
         let Some(own) = tight.iter().find(|limit| limit.budget.is_none()) else { return };
         let (reason, message, fix) = match own.size {

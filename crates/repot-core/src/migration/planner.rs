@@ -14,6 +14,7 @@ use super::write::Write;
 use crate::fit::{Ledger, Standing};
 use crate::model::{Key, Migration, Object, Pod};
 use crate::protocol::{Action, Fact, Outcome, Plan, Probe, Request, Verdict};
+use crate::tidb::Role;
 use crate::world::{Change, World};
 
 const REHEARSE_AGAIN: Span = Span::seconds(30);
@@ -214,6 +215,12 @@ impl Planner {
                 }
             },
             Action::Mark { node, .. } => state.pools.written(&node.name, outcome, now),
+            Action::Order { database, mover, order, .. } => state.ordered(database, mover, order, outcome, now),
+            Action::Scale { part, mark, .. } => {
+                let adding = mark.is_some();
+                state.charts.values_mut().for_each(|chart| chart.scaled(part.object(), adding, outcome, now));
+                state.board.touch(part.installation.clone());
+            }
             Action::Evict(guard) => state.flight_written(&guard.pod, true, outcome, now),
             Action::Release { pod, .. } => state.flight_written(pod, false, outcome, now),
             Action::Restore { pod, .. } | Action::RemovePlaceholder(pod) => {
@@ -240,13 +247,23 @@ impl Planner {
             }
             (Probe::Rehearsal, fact, Some(state)) => state.rehearsal.finish(&failure(fact), now),
             (Probe::Health { pod, .. }, fact, Some(state)) => {
-                let verdict = match fact {
-                    Fact::Health(verdict) => verdict,
-                    Fact::Failed(why) => Verdict::Unreachable(why),
+                let (verdict, role) = match fact {
+                    Fact::Health(verdict) => (verdict, Role::default()),
+                    Fact::Member(verdict, role) => (verdict, role),
+                    Fact::Failed(why) => (Verdict::Unreachable(why), Role::default()),
                     _ => return,
                 };
-                state.checks.learn(pod, verdict, request.asked_at, now);
+                state.checks.learn(pod, verdict, role, request.asked_at, now);
                 state.board.touch(world.controller_of(pod));
+            }
+            (Probe::Pd { database, .. }, fact, Some(state)) => {
+                let report = match fact {
+                    Fact::Pd(report) => Ok(report),
+                    Fact::Failed(why) => Err(why),
+                    _ => return,
+                };
+                state.charts.entry(database.clone()).or_default().learn(report, request.asked_at, now);
+                state.board.touch(database.clone());
             }
             (Probe::Occupants(nodes), Fact::Occupants(pods), Some(state)) => {
                 let stays =
@@ -320,6 +337,12 @@ impl State {
                 Object::Attachment(attachment) => self.pools.touch_contents(&attachment.node),
                 Object::Migration(_) => {
                     self.pools.disputed.keys().cloned().collect::<Vec<_>>().iter().for_each(|n| self.pools.touch(n))
+                }
+                Object::TidbInstallation(installation) => self.board.touch(installation.object()),
+                Object::TidbGroup(group) => self.board.touch(group.installation.clone()),
+                Object::TidbInstance(instance) => {
+                    self.board.touch(instance.cluster.clone());
+                    self.board.touch(instance.object());
                 }
                 Object::Namespace(_) | Object::AttachLimits(_) => {}
             }

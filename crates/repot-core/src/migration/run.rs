@@ -1,6 +1,6 @@
 //! One run from admission to its end. [`State::advance`] is the outline.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use repot_api::journal::{Event, Method, Move, Outcome as Ending};
 use repot_api::migration::NodeMigrationSpec;
@@ -14,6 +14,7 @@ use super::log::Log;
 use super::outbox::Pass;
 use super::placeholder::{placeholder_for, placeholder_key};
 use super::pools::{Goal, Pools, Role};
+use super::tidb::Chart;
 use super::visit::Visit;
 use super::write::{DOUBT, Write};
 use crate::fit::Ledger;
@@ -32,6 +33,10 @@ pub(super) struct State {
     pub flights: Flights,
     pub checks: Checks,
     pub chores: Chores,
+    /// By database.
+    pub charts: BTreeMap<ObjectRef, Chart>,
+    /// What an abort or a turn is waiting for.
+    pub winding_down: Vec<Finding>,
     /// What the last rehearsal found, while the run has not started.
     pub blockers: Option<Vec<Finding>>,
     pub rehearsal: Write,
@@ -42,6 +47,8 @@ pub(super) struct State {
     pub pressing_on: bool,
     /// The direction in which the cluster was last walked, if it has been.
     surveyed: Option<bool>,
+    /// Until then, a write of whoever drove the run before may yet land.
+    doubt_until: Time,
     was_expecting_room: bool,
     was_fenced: bool,
     ledger_round: u64,
@@ -54,6 +61,7 @@ impl State {
             let mut flight = Flight { recorded: true, ..Flight::new(intent, began) };
             // Whoever wrote the intent may have a request on its way still.
             (flight.eviction.doubt_until, flight.release.doubt_until) = (now + DOUBT, now + DOUBT);
+            flight.preparation.doubt_until = now + DOUBT;
             flights.add(flight);
         }
         let (pools, board, checks, chores, rehearsal, last_look) = Default::default();
@@ -66,6 +74,9 @@ impl State {
             chores,
             rehearsal,
             last_look,
+            charts: BTreeMap::new(),
+            winding_down: Vec::new(),
+            doubt_until: now + DOUBT,
             blockers: None,
             seen_empty: false,
             pressing_on: false,
@@ -106,6 +117,7 @@ impl State {
         for uid in self.flights.uids() {
             self.flights.get(&uid).into_iter().for_each(|flight| self.board.touch(flight.intent.owner.clone()));
         }
+        pass.world.tidb().installations().for_each(|installation| self.board.touch(installation.object()));
         for pair in &pass.spec.pools {
             pass.ledger.name_old_pool(if backward { &pair.to.selector } else { &pair.from.selector });
         }
@@ -148,7 +160,8 @@ impl State {
 
     fn seek_admission(&mut self, pass: &mut Pass) {
         if self.blockers.as_ref().is_some_and(Vec::is_empty) {
-            self.log.turn(Event::Started, pass.now);
+            let without_extra_replica = pass.spec.tidb.extra_replica == Some(false);
+            self.log.turn(Event::Started { without_extra_replica }, pass.now);
         } else if !pass.spec.paused && self.rehearsal.begin(None, pass.now) {
             pass.out.probe(Probe::Rehearsal);
         }
@@ -295,7 +308,12 @@ impl State {
 
     fn abort(&mut self, pass: &mut Pass) {
         self.pools.enforce(pass, Goal::default());
-        if self.wind_down(pass, false) && self.pools.out_of_step.is_empty() {
+        let is_wound_down = self.wind_down(pass, false);
+        let extras = self.remove_extras(pass);
+        self.winding_down.extend(extras);
+        let may_be_scaled = self.doubt_until > pass.now && self.log.record.databases.values().any(|moved| !moved);
+        pass.out.wake(may_be_scaled.then_some(self.doubt_until));
+        if is_wound_down && self.winding_down.is_empty() && !may_be_scaled && self.pools.out_of_step.is_empty() {
             self.log.turn(Event::Ended { outcome: Ending::Aborted }, pass.now);
         }
     }
@@ -310,7 +328,13 @@ impl State {
     /// Closes every move without waiting for replacements: they may be the very reason for stopping.
     fn wind_down(&mut self, pass: &mut Pass, moves_follow: bool) -> bool {
         while self.board.next_dirty().is_some() {}
+        self.winding_down.clear();
         for uid in self.flights.uids() {
+            if let Err(retry) = self.admit_leaders(pass, &uid) {
+                pass.out.wake(retry);
+                self.winding_down.extend(self.flights.get(&uid).map(Flight::undoing_wait));
+                continue;
+            }
             let Some(flight) = self.flights.get(&uid) else { continue };
             let Some(pod) = pass.world.pods().exactly(&Key::of(&flight.intent.pod), &uid).filter(|pod| pod.is_live())
             else {

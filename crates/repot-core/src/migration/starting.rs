@@ -30,11 +30,7 @@ impl Visit<'_, '_> {
         candidates.sort_by_key(|candidate| {
             let member = &group.members[candidate.member];
             let well = !member.health.is_unwell();
-            (
-                well,
-                well && group.application.leads(member.pod),
-                if well { self.pass.ledger.choices(&member.pod.uid) } else { 0 },
-            )
+            (well, well && member.leads, if well { self.pass.ledger.choices(&member.pod.uid) } else { 0 })
         });
         let mut refusal = None;
         for candidate in &candidates {
@@ -43,6 +39,7 @@ impl Visit<'_, '_> {
                     return self.summary.could_start = true;
                 }
                 Ok(()) if self.must_hand_over(candidate.member) => self.hand_over(candidate.member),
+                Ok(()) if self.make_ready(candidate.member) => return,
                 Ok(()) => self.launch(candidate),
                 Err(why) => refusal = refusal.or(why),
             }
@@ -69,11 +66,13 @@ impl Visit<'_, '_> {
     fn may_go(&self, candidate: &Candidate) -> Result<(), Option<Obstacle>> {
         let member = &self.group.members[candidate.member];
         let alone = self.flights().next().is_none();
-        if self.group.application.leads(member.pod)
-            && !member.health.is_unwell()
-            && !(alone && self.summary.pending == 1)
-        {
+        let is_last = member.component.is_some() || (alone && self.summary.pending == 1);
+        if member.leads && !member.health.is_unwell() && !is_last {
             return Err(None);
+        }
+        self.is_members_turn(member)?;
+        if self.lacks_extra(member) {
+            return Ok(());
         }
         if let Health::Settling(_) = member.health {
             return Err(Some(self.unavailable(member).into()));
@@ -132,7 +131,10 @@ impl Visit<'_, '_> {
         if let Some(settling) = down().next().filter(|_| down().all(|other| !other.health.is_unwell())) {
             return self.unavailable(settling).into();
         }
-        let missing = (self.group.size() as usize).saturating_sub(self.group.members.len());
+        let size = if self.group.database.is_some() { limit.size } else { self.group.size() };
+        let present =
+            self.group.members.iter().filter(|other| self.group.database.is_none() || limit.covers(other.pod));
+        let missing = (size as usize).saturating_sub(present.count());
         let causes = down().map(|other| format!("{} {}", other.pod.key.name, symptom(other)));
         let causes = list(causes.chain((missing > 0).then(|| format!("{} missing", count(missing, "pod")))));
         let source = limit.budget.map_or("its budget".into(), |budget| budget.object().to_string());
@@ -225,7 +227,7 @@ impl Visit<'_, '_> {
 
     fn find_landing(&mut self, member: usize, method: Method) -> Result<Arc<Node>, Option<Obstacle>> {
         let (world, member) = (self.pass.world, &self.group.members[member]);
-        let (state, spec, application) = (&*self.state, self.pass.spec, self.group.application);
+        let (state, spec) = (&*self.state, self.pass.spec);
         let busy = |node: &Name| state.flights.starting_on(node) >= spec.max_starts_per_node();
         let node = match self.pass.ledger.land(world, &member.pod.uid, &busy) {
             Ok(node) => node,
@@ -234,8 +236,15 @@ impl Visit<'_, '_> {
         };
         // Waiting for a pod that is itself waiting for this one would never end.
         let goes_first = |other: &Pod| match self.group.members.iter().find(|peer| peer.pod.uid == other.uid) {
-            Some(_) => !member.health.is_unwell() && !application.leads(other) && !self.summary.stuck,
-            None => state.board.is_free_to_move(&world.controller_of(other), spec),
+            Some(peer) => {
+                !member.health.is_unwell() && !peer.leads && peer.component == member.component && !self.summary.stuck
+            }
+            None => {
+                // Two databases could each wait for a later component of the other.
+                let controller = world.controller_of(other);
+                state.board.is_free_to_move(&controller, spec)
+                    && (member.component.is_none() || world.tidb().home_of(&controller).is_none())
+            }
         };
         match self.pass.ledger.contest(world, &member.pod.uid, &goes_first) {
             Some(contest) => {
@@ -255,13 +264,14 @@ impl Visit<'_, '_> {
             uid: pod.uid.clone(),
             owner: controller.object.clone(),
             group: self.group.key.clone(),
-            phase: self.phase(),
+            phase: member.component.map_or_else(|| self.phase(), |component| component.phase().into()),
             from: pod.node.clone().unwrap_or_default(),
             to: landing.clone(),
             method,
             newest_peer: peers.map(|peer| peer.pod.created).max().unwrap_or(pod.created),
             owner_size: controller.size,
             was_unwell: member.health.is_unwell(),
+            store: self.store_intent(member),
         };
         self.state.log.begin_move(&intent, self.pass.now);
         self.state.flights.add(Flight::new(intent, self.pass.now));

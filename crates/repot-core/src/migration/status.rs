@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 
 use repot_api::journal::Outcome as Ending;
-use repot_api::migration::{LISTED_WAITS, NodeMigrationSpec, NodeMigrationStatus, Phase, PhaseProgress, Wait};
+use repot_api::migration::{
+    DatabaseProgress, LISTED_DATABASES, LISTED_WAITS, NodeMigrationSpec, NodeMigrationStatus, Phase, PhaseProgress,
+    Wait,
+};
+use repot_api::tidb::PHASES;
 use repot_api::{Condition, Finding, Name, ObjectRef, Reason, Span, Time};
 
 use super::admission::one_of_each;
@@ -58,6 +62,15 @@ impl Planner {
         let groups = self.state(name).map_or_else(Vec::new, |state| state.board.summaries());
         let each = groups.into_iter().flat_map(|(_, group)| {
             let left = group.left.iter().map(|(pod, reason)| {
+                if *reason == Reason::OutOfScope {
+                    let message = "the run is limited to other components, so it stays on its old node";
+                    return Finding::new(
+                        *reason,
+                        pod.object(),
+                        message,
+                        "move it with another run before that node is deleted",
+                    );
+                }
                 let message = format!("an exception for {reason} leaves it on its old node, to go down with it");
                 Finding::new(Reason::LeftBehind, pod.object(), message, "remove the exception to have it moved")
             });
@@ -187,6 +200,7 @@ impl Run {
         let winding_down = phase == Phase::Aborting || (spec.rollback && !state.log.record.backward);
         if winding_down {
             findings.retain(|finding| finding.reason != Reason::VolumeAttached);
+            findings.extend(state.winding_down.iter().cloned());
             return findings.into_iter().map(Into::into).collect();
         }
         findings.extend(state.run_wide_waits(object()));
@@ -271,13 +285,17 @@ impl State {
             };
         }
         let mut to_move = BTreeMap::<&Name, u32>::new();
-        groups.iter().for_each(|(_, group)| *to_move.entry(&group.phase).or_default() += group.moves());
+        groups
+            .iter()
+            .flat_map(|(_, group)| &group.by_phase)
+            .for_each(|(phase, moves)| *to_move.entry(phase).or_default() += moves);
         let step = |name: &str, total: usize, open: usize| PhaseProgress {
             name: name.into(),
             done: (total - open) as u32,
             total: total as u32,
         };
-        let moves = [CRITICAL, WORKLOADS].map(|name| {
+        let names = [CRITICAL].into_iter().chain(PHASES.map(Name::new_static)).chain([WORKLOADS]);
+        let moves = names.map(|name| {
             let (done, open) = (record.done.get(&name).copied().unwrap_or(0), to_move.get(&name).copied().unwrap_or(0));
             step(&name, (done + open) as usize, open as usize)
         });
@@ -286,18 +304,28 @@ impl State {
             step("Preparing", pools.new.len(), pools.warming.len()),
             step("Fencing", pools.old.len(), unfenced.min(pools.old.len())),
         ];
-        phases.extend(moves.into_iter().filter(|phase| phase.total > 0));
+        phases.extend(moves.filter(|phase| phase.total > 0));
         phases.push(step("Emptying", pools.old.len(), pools.occupied.len().min(pools.old.len())));
         let done: u32 = record.done.values().sum();
         NodeMigrationStatus {
             progress: format!("{done}/{}", done + self.board.moves),
             phases,
+            databases: self.databases(),
             in_flight: self.flights.len() as u32,
             left_behind: self.board.left.len() as u32,
             remaining_seconds: self.remaining(spec, &groups, (done + self.board.moves) as usize).as_seconds(),
             started_at: record.started.map(Time::whole_seconds),
             ..NodeMigrationStatus::default()
         }
+    }
+
+    fn databases(&self) -> Vec<DatabaseProgress> {
+        let mut enlisted: Vec<_> = self.log.record.databases.iter().collect();
+        enlisted.sort_by_key(|(_, has_moved)| **has_moved);
+        let progress = |database: &ObjectRef| {
+            Some(DatabaseProgress { database: database.clone(), phases: self.charts.get(database)?.progress.clone() })
+        };
+        enlisted.into_iter().filter_map(|(database, _)| progress(database)).take(LISTED_DATABASES).collect()
     }
 
     /// Before the start and after the end there are no groups to count, so the last figures stand.
@@ -312,6 +340,7 @@ impl State {
                 phase.total = record.done.get(phase.name.as_str()).copied().unwrap_or(phase.total);
                 phase.done = phase.total;
             }
+            status.databases = Some(self.databases()).filter(|known| !known.is_empty()).unwrap_or(status.databases);
         }
         status
     }

@@ -13,8 +13,10 @@ use super::limits::Limits;
 use super::obstacles::{Obstacle, Way};
 use super::outbox::{Pass, wake_by};
 use super::run::State;
+use super::tidb::Bedside;
 use crate::fit::Want;
 use crate::model::{Kind, Pod, PodSpec};
+use crate::tidb::Database;
 use crate::world::World;
 
 /// How long a pod of a controller that repot cannot read may be missing before that counts as a scale-in.
@@ -27,12 +29,14 @@ pub(super) struct Visit<'a, 'p> {
     pub group: Group<'p>,
     pub limits: Limits<'p>,
     pub summary: Summary,
+    pub bedside: Bedside,
 }
 
 /// A member that has yet to move, and that nothing bars.
 pub(super) struct Candidate {
     pub member: usize,
     pub method: Method,
+    /// How far below its group's own floor it may take the group.
     pub relief: u32,
 }
 
@@ -44,13 +48,24 @@ impl<'a, 'p> Visit<'a, 'p> {
         seed: &ObjectRef,
         may_start: bool,
     ) -> (ObjectRef, Summary) {
-        let group = Group::around(pass.world, pass.spec, seed, &state.flights);
+        // A controller that its database has just dropped must not split the database's group.
+        let former = state.flights.of(seed).map(|flight| &flight.intent.group).next().or(state.board.group_of(seed));
+        let former = former.filter(|_| pass.world.pods_of(seed).all(|pod| !pod.is_live()));
+        let group = match Database::around(pass.world, seed).or_else(|| Database::around(pass.world, former?)) {
+            Some(database) => Group::of_database(pass.world, database, &state.flights),
+            None => Group::around(pass.world, pass.spec, seed, &state.flights),
+        };
         let summary = Summary::following(state.board.summary(&group.key), may_start);
-        let mut visit = Self { pass, state, group, limits: Limits(Vec::new()), summary };
+        let mut visit = Self { pass, state, group, limits: Limits(Vec::new()), summary, bedside: Bedside::default() };
+        visit.read_chart();
         visit.survey();
         visit.limits = Limits::of(visit.pass.world, &visit.group, &visit.state.flights);
+        visit.examine();
         visit.follow_flights();
         let candidates = visit.sort_out_members();
+        if visit.group.database.is_some() {
+            visit.attend();
+        }
         match visit.other_mover() {
             Some(run) if !candidates.is_empty() => visit.give_way(&run),
             Some(_) => {}
@@ -82,7 +97,9 @@ impl<'a, 'p> Visit<'a, 'p> {
             if let Health::Settling(until) = health {
                 self.wake(Some(until));
             }
+            let leads = self.group.members[index].leads || self.leads_component(&self.group.members[index]);
             let member = &mut self.group.members[index];
+            member.leads = leads;
             member.on_old = self.state.pools.hosts_on_old(member.pod);
             (member.health, member.leaving) = (health, self.state.flights.is_leaving(&member.pod.uid));
         }
@@ -100,7 +117,7 @@ impl<'a, 'p> Visit<'a, 'p> {
             .map(|wait| ready_since + wait + Span::seconds(1));
         let checked = match application.has_check() {
             true => self.state.checks.health(member.pod, application.settle(), self.summary.last_stop, now),
-            false => Health::Well,
+            false => self.own_account(member),
         };
         match counts_from {
             Some(from) if from > now && checked == Health::Well => Health::Settling(from),
@@ -123,7 +140,10 @@ impl<'a, 'p> Visit<'a, 'p> {
         let counts =
             |member: &&Member| member.pod.spare.is_none() && (!controller.is_deployment() || member.is_available());
         let present = self.group.members_of(index).filter(counts).count() as u32;
-        if controller.workload.is_some() || is_readable(self.pass.world, &controller.object) {
+        if self.group.database.is_some()
+            || controller.workload.is_some()
+            || is_readable(self.pass.world, &controller.object)
+        {
             return controller.size.max(present);
         }
         let recorded =
@@ -148,6 +168,10 @@ impl<'a, 'p> Visit<'a, 'p> {
             if !member.on_old || self.state.flights.get(&pod.uid).is_some() {
                 continue;
             }
+            if self.is_out_of_scope(member) {
+                self.summary.left.push((pod.clone(), Reason::OutOfScope));
+                continue;
+            }
             let came_back = replacements.contains(&pod.uid) || self.state.log.record.replacements.contains(&pod.uid);
             let mut way = if came_back { came_back_way(pod) } else { self.way(member) };
             if way.replaced && self.leaves(pod, &way).is_none() {
@@ -164,7 +188,7 @@ impl<'a, 'p> Visit<'a, 'p> {
             *if way.replaced { &mut self.summary.pending } else { &mut self.summary.lingering } += 1;
             if way.obstacles.is_empty() {
                 self.summary.downtime.extend((way.relief > 0).then(|| pod.clone()));
-                candidates.push(Candidate { member: index, method: way.method, relief: way.relief });
+                candidates.push(Candidate { member: index, method: way.method, relief: way.relief.max(way.slack) });
             }
             self.summary.stuck |= !way.obstacles.is_empty();
             way.obstacles.into_iter().for_each(|obstacle| self.wait(obstacle));
@@ -223,7 +247,8 @@ impl<'a, 'p> Visit<'a, 'p> {
                 if evictable { Obstacle::answered_by(finding, Remedy::AllowDowntime, pod) } else { finding.into() }
             }
             (Reason::PinnedToOldPool, _) => {
-                let finding = Finding { object: self.pass.world.controller_of(pod), ..finding(cause.clone()) };
+                let fix = self.topology_fix(pod).unwrap_or(fix).into();
+                let finding = Finding { object: self.pass.world.controller_of(pod), fix, ..finding(cause.clone()) };
                 Obstacle::answered_by(finding, Remedy::Leave, pod)
             }
             _ => Obstacle::answered_by(finding(cause.clone()), Remedy::Leave, pod),
@@ -249,13 +274,18 @@ impl<'a, 'p> Visit<'a, 'p> {
             member.pod.spec.system_critical || world.services_of(member.pod).any(|s| world.fails_closed(&s.key))
         };
         let waits_for_others = self.group.application.rule().is_some_and(|rule| !rule.after.is_empty());
-        if !waits_for_others && self.group.members.iter().any(vital) { CRITICAL } else { WORKLOADS }
+        if !waits_for_others && self.group.database.is_none() && self.group.members.iter().any(vital) {
+            CRITICAL
+        } else {
+            WORKLOADS
+        }
     }
 
     fn sum_up(&mut self) {
         let (group, spec) = (&self.group, self.pass.spec);
         let in_flight = self.flights().count() as u32;
-        let phase = self.flights().next().map_or_else(|| self.phase(), |flight| flight.intent.phase.clone());
+        let flown = self.flights().next().filter(|_| group.database.is_none());
+        let phase = flown.map_or_else(|| self.phase(), |flight| flight.intent.phase.clone());
         let one_move = |m: &Member| {
             m.pod.shutdown_estimate() + m.pod.startup_estimate() + self.warm_up(m) + group.application.settle()
         };
@@ -263,11 +293,15 @@ impl<'a, 'p> Visit<'a, 'p> {
         let surge = group.controllers.iter().filter_map(|c| Some(c.workload?.rollout_allowance().1)).max().unwrap_or(0);
         let width = Some(self.limits.width()).filter(|width| *width > 0).unwrap_or(surge.max(1));
         let moves = self.summary.pending + in_flight;
+        let (by_phase, remaining) = match &group.database {
+            Some(_) => self.database_work(&one_move),
+            None => (vec![(phase.clone(), moves)], each * moves.div_ceil(width).into()),
+        };
         let summary = &mut self.summary;
-        summary.phase = phase;
+        (summary.phase, summary.by_phase) = (phase, by_phase);
         summary.in_flight = in_flight;
         summary.work = each * moves.into();
-        summary.remaining = each * moves.div_ceil(width).into();
+        summary.remaining = remaining;
         summary.choices = summary.holds.iter().map(|uid| self.pass.ledger.choices(uid)).min().unwrap_or(usize::MAX);
         summary.controllers = group.controllers.iter().map(|controller| controller.object.clone()).collect();
         summary.budgets = group.budgets.iter().map(|budget| budget.key.clone()).collect();
@@ -284,7 +318,8 @@ impl<'a, 'p> Visit<'a, 'p> {
 
 /// Whether the World would hold the controller's replica count, so that its absence means it was deleted.
 fn is_readable(world: &World, controller: &ObjectRef) -> bool {
-    controller.kind == "Job" || Kind::named(&controller.kind).is_some_and(|kind| world.known_kinds.contains(&kind))
+    let built_in = Kind::named(&controller.kind).filter(|kind| !kind.is_custom());
+    controller.kind == "Job" || built_in.is_some_and(|kind| world.known_kinds.contains(&kind))
 }
 
 fn came_back_way(pod: &Pod) -> Way {
@@ -295,5 +330,5 @@ fn came_back_way(pod: &Pod) -> Way {
     let fix = "repot moves no pod twice: evict it yourself while its peers are well";
     let obstacle =
         Obstacle::answered_by(Finding::new(Reason::CameBack, pod.object(), message, fix), Remedy::Leave, pod);
-    Way { method: Method::Evict, relief: 0, obstacles: vec![obstacle], replaced: false }
+    Way { method: Method::Evict, relief: 0, slack: 0, obstacles: vec![obstacle], replaced: false }
 }

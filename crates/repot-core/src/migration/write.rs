@@ -58,6 +58,10 @@ impl Write {
         self.in_flight || (self.landed && self.based_on.as_ref() == version)
     }
 
+    pub fn has_landed(&self) -> bool {
+        self.landed
+    }
+
     pub fn was_tried(&self) -> bool {
         self.tries > 0
     }

@@ -1,5 +1,7 @@
 //! The kinds of object that repot reads.
 
+use repot_api::tidb::Component;
+
 macro_rules! kinds {
     ($($variant:ident: $name:literal, $api_version:literal, $plural:literal, $decides:literal;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,6 +55,25 @@ kinds! {
     MutatingWebhooks: "MutatingWebhookConfiguration", "admissionregistration.k8s.io/v1",
         "mutatingwebhookconfigurations", "which mutating webhooks fail closed";
     NodeMigration: "NodeMigration", "repot.dev/v1alpha1", "nodemigrations", "pools that another run holds";
+    TidbCluster: "TidbCluster", "pingcap.com/v1alpha1", "tidbclusters", "TiDB under operator v1";
+    DmCluster: "DMCluster", "pingcap.com/v1alpha1", "dmclusters", "TiDB Data Migration";
+    TidbV2Cluster: "Cluster", "core.pingcap.com/v1alpha1", "clusters", "TiDB under operator v2";
+    PdGroup: "PDGroup", "core.pingcap.com/v1alpha1", "pdgroups", "TiDB under operator v2";
+    Pd: "PD", "core.pingcap.com/v1alpha1", "pds", "TiDB under operator v2";
+    TsoGroup: "TSOGroup", "core.pingcap.com/v1alpha1", "tsogroups", "TiDB under operator v2";
+    Tso: "TSO", "core.pingcap.com/v1alpha1", "tsos", "TiDB under operator v2";
+    SchedulingGroup: "SchedulingGroup", "core.pingcap.com/v1alpha1", "schedulinggroups", "TiDB under operator v2";
+    Scheduling: "Scheduling", "core.pingcap.com/v1alpha1", "schedulings", "TiDB under operator v2";
+    TikvGroup: "TiKVGroup", "core.pingcap.com/v1alpha1", "tikvgroups", "TiDB under operator v2";
+    Tikv: "TiKV", "core.pingcap.com/v1alpha1", "tikvs", "TiDB under operator v2";
+    TiflashGroup: "TiFlashGroup", "core.pingcap.com/v1alpha1", "tiflashgroups", "TiDB under operator v2";
+    Tiflash: "TiFlash", "core.pingcap.com/v1alpha1", "tiflashes", "TiDB under operator v2";
+    TidbGroup: "TiDBGroup", "core.pingcap.com/v1alpha1", "tidbgroups", "TiDB under operator v2";
+    Tidb: "TiDB", "core.pingcap.com/v1alpha1", "tidbs", "TiDB under operator v2";
+    TiproxyGroup: "TiProxyGroup", "core.pingcap.com/v1alpha1", "tiproxygroups", "TiDB under operator v2";
+    Tiproxy: "TiProxy", "core.pingcap.com/v1alpha1", "tiproxies", "TiDB under operator v2";
+    TicdcGroup: "TiCDCGroup", "core.pingcap.com/v1alpha1", "ticdcgroups", "TiDB under operator v2";
+    Ticdc: "TiCDC", "core.pingcap.com/v1alpha1", "ticdcs", "TiDB under operator v2";
 }
 
 impl Kind {
@@ -64,6 +85,25 @@ impl Kind {
     /// Other projects reuse names such as `StatefulSet` and `Service` in groups of their own.
     pub fn identify(api_version: &str, name: &str) -> Option<Kind> {
         Self::named(name).filter(|kind| kind.group() == group_of(api_version))
+    }
+
+    pub fn is_tidb(self) -> bool {
+        self.group().ends_with("pingcap.com")
+    }
+
+    /// For the groups and instances of TiDB's operator v2.
+    pub fn tidb_component(self) -> Option<Component> {
+        match self {
+            Self::PdGroup | Self::Pd => Some(Component::Pd),
+            Self::TsoGroup | Self::Tso => Some(Component::Tso),
+            Self::SchedulingGroup | Self::Scheduling => Some(Component::Scheduling),
+            Self::TikvGroup | Self::Tikv => Some(Component::Tikv),
+            Self::TiflashGroup | Self::Tiflash => Some(Component::Tiflash),
+            Self::TidbGroup | Self::Tidb => Some(Component::Tidb),
+            Self::TiproxyGroup | Self::Tiproxy => Some(Component::Tiproxy),
+            Self::TicdcGroup | Self::Ticdc => Some(Component::Ticdc),
+            _ => None,
+        }
     }
 
     /// Whether a cluster serves it only once a CustomResourceDefinition is installed.

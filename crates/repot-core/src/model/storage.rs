@@ -2,7 +2,7 @@
 
 use repot_api::Name;
 
-use super::{Key, NodeSelector};
+use super::{ClaimOwner, Key, NodeSelector};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claim {
@@ -10,6 +10,7 @@ pub struct Claim {
     pub volume: Option<Name>,
     /// It can be mounted on one node at a time.
     pub exclusive: bool,
+    pub tidb: Option<Box<ClaimOwner>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -35,6 +35,12 @@ views! {
         safe_to_evict: Option<Name>,
         #[serde(rename = "karpenter.sh/do-not-disrupt")]
         do_not_disrupt: Option<Name>,
+        #[serde(rename = "repot.dev/extra-replica")]
+        extra: Option<String>,
+        #[serde(rename = "argocd.argoproj.io/tracking-id")]
+        argo_tracking: Option<Name>,
+        #[serde(rename = "tidb.tidb.pingcap.com/delete-slots")]
+        tidb_delete_slots: Option<Name>,
     }
 
     pub(super) struct OwnerReference {

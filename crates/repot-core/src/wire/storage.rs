@@ -100,6 +100,7 @@ views! {
 impl View for ClaimView {
     fn into_object(self, _: Kind) -> Object {
         Object::Claim(Arc::new(Claim {
+            tidb: self.metadata.claim_owner().map(Box::new),
             key: self.metadata.key(),
             volume: self.spec.volume_name.filter(|name| !name.is_empty()),
             exclusive: !self.spec.access_modes.iter().any(|mode| mode.ends_with("Many")),

@@ -27,6 +27,7 @@ impl Cluster {
             Action::Restore { pod, mark } => self.restore(pod, mark),
             Action::CreatePlaceholder(placeholder) => self.create_placeholder(run, placeholder),
             Action::RemovePlaceholder(pod) => self.evict(pod),
+            Action::Order { .. } | Action::Scale { .. } => Outcome::Refused("no database is simulated".into()),
         }
     }
 

@@ -258,6 +258,7 @@ impl App {
                 key: key.clone(),
                 volume: Some(name.clone()),
                 exclusive: true,
+                tidb: None,
             })));
             cluster.put(Object::Volume(Arc::new(Volume { name, claim: Some(key), topology, driver })));
         }

@@ -164,6 +164,7 @@ impl Term {
                 Probe::Journal => journal::read(&api, &request.run_uid).await.map_or_else(failed, Fact::Journal),
                 Probe::Health { pod, check } => Fact::Health(prober.health(pod, check).await),
                 Probe::Occupants(nodes) => prober.occupants(nodes).await.map_or_else(failed, Fact::Occupants),
+                Probe::Pd { .. } => Fact::Failed("databases cannot be reached".into()),
                 Probe::Rehearsal => rehearse(&api, world.unwrap_or_default(), &request.run).await,
             };
             Reply::Probed(request, fact)

@@ -1,0 +1,152 @@
+//! The objects of TiDB's operators, v1 and v2, in one form.
+
+use std::sync::Arc;
+
+use repot_api::marks::ExtraMark;
+use repot_api::tidb::Component;
+use repot_api::{Labels, Name, ObjectRef, Selector};
+
+use super::{Key, Kind};
+
+/// The kind of the owner of a v1 pod under the Advanced StatefulSet controller.
+pub const ADVANCED_STATEFUL_SET: &str = "StatefulSet.apps.pingcap.com";
+
+/// A v1 TidbCluster or DMCluster, or a v2 Cluster. Several may be one database.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Installation {
+    pub kind: Kind,
+    pub key: Key,
+    /// The value of its pods' and claims' instance label.
+    pub instance: Name,
+    pub paused: bool,
+    /// For v2, where only the whole can be suspended.
+    pub suspended: bool,
+    /// The Secret with the client certificate, where TLS is on.
+    pub client_secret: Option<Name>,
+    /// The TidbCluster whose PD it uses.
+    pub joins: Option<Key>,
+    /// It uses a PD that it knows by address.
+    pub borrows_pd: bool,
+    pub cluster_id: Option<Name>,
+    /// Empty for v2, whose groups are objects of their own.
+    pub parts: Vec<Arc<Part>>,
+}
+
+impl Installation {
+    /// Other operators have a kind called Cluster too.
+    pub fn object(&self) -> ObjectRef {
+        if self.kind == Kind::TidbV2Cluster { v2_cluster(&self.key) } else { self.key.as_kind(self.kind) }
+    }
+}
+
+pub fn v2_cluster(key: &Key) -> ObjectRef {
+    ObjectRef::new("Cluster.core.pingcap.com", &key.namespace, &key.name)
+}
+
+/// One component of a v1 object, or a v2 group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Part {
+    /// The object that holds its replica count.
+    pub kind: Kind,
+    pub key: Key,
+    pub resource_version: Name,
+    pub installation: ObjectRef,
+    pub component: Component,
+    pub replicas: u32,
+    /// The replicas that v1's failover has added.
+    pub failover_replicas: u32,
+    /// v1 replaces a member that stays down, with its volumes.
+    pub fails_over: bool,
+    pub suspended: bool,
+    pub activity: Option<Activity>,
+    pub node_selector: Selector,
+    /// The ordinals that an Advanced StatefulSet leaves out.
+    pub delete_slots: Vec<u32>,
+    pub extra: Option<ExtraMark>,
+    pub git_ops: Option<GitOps>,
+    /// By the operator's account, which is stale just after a change: the pod that leads, and those that are unwell.
+    pub leader: Option<Name>,
+    pub unwell: Vec<Name>,
+}
+
+/// What an operator is in the middle of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Rollout,
+    Scaling,
+    Failover,
+    /// It has not seen the latest spec.
+    Unobserved,
+}
+
+/// The tool that applies an object, and would undo a change to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GitOps {
+    ArgoCd,
+    FluxKustomize,
+    FluxHelm,
+}
+
+impl Part {
+    pub fn object(&self) -> ObjectRef {
+        self.key.as_kind(self.kind)
+    }
+
+    pub fn is_v2(&self) -> bool {
+        !matches!(self.kind, Kind::TidbCluster | Kind::DmCluster)
+    }
+
+    /// What its StatefulSet is called under v1, and what its Services' names begin with under both.
+    pub fn prefix(&self) -> Name {
+        match (self.kind, self.component) {
+            (Kind::DmCluster, Component::Discovery) => format!("{}-dm-discovery", self.key.name).into(),
+            (_, component) => format!("{}-{component}", self.key.name).into(),
+        }
+    }
+
+    /// The controllers that a v1 part's pods may have.
+    pub fn v1_controllers(&self) -> impl Iterator<Item = ObjectRef> {
+        let kinds: &[&str] = match self.component {
+            _ if self.is_v2() => &[],
+            Component::Discovery => &["Deployment"],
+            _ => &["StatefulSet", ADVANCED_STATEFUL_SET],
+        };
+        kinds.iter().map(|kind| ObjectRef::new(kind, &self.key.namespace, &self.prefix()))
+    }
+
+    /// The path to its replica count in its object.
+    pub fn replicas_path(&self) -> Vec<&'static str> {
+        if self.is_v2() { vec!["spec", "replicas"] } else { vec!["spec", self.component.label(), "replicas"] }
+    }
+}
+
+/// One member of a v2 group. It owns one pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instance {
+    pub kind: Kind,
+    pub key: Key,
+    pub group: ObjectRef,
+    pub cluster: ObjectRef,
+    /// Offline or being deleted, so it no longer counts towards its group's replicas.
+    pub leaving: bool,
+    /// By the operator's account.
+    pub ready: bool,
+    pub leads: bool,
+    /// Node labels that it is tied to for life.
+    pub topology: Labels,
+}
+
+impl Instance {
+    pub fn object(&self) -> ObjectRef {
+        self.key.as_kind(self.kind)
+    }
+}
+
+/// Which member of which installation a claim was made for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClaimOwner {
+    pub instance: Name,
+    pub component: Name,
+    /// For v2.
+    pub group: Option<Name>,
+}
