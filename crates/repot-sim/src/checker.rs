@@ -131,10 +131,11 @@ impl Checker {
         }
         match action {
             Action::Release { pod, .. } => self.moved.extend([pod.uid.clone()]),
-            Action::Record(page) => match page.spec.entries.last().map(|entry| &entry.event) {
-                Some(Event::Ended { outcome }) => self.check_end(cluster, *outcome),
-                _ => {}
-            },
+            Action::Record(page) => {
+                if let Some(Event::Ended { outcome }) = page.spec.entries.last().map(|entry| &entry.event) {
+                    self.check_end(cluster, *outcome);
+                }
+            }
             _ => {}
         }
     }

@@ -227,7 +227,10 @@ impl<'a, 'p> Visit<'a, 'p> {
                 pod.labels.get(REVISION_HASH)? != set.update_revision.as_ref()? && pod.ordinal()? >= set.partition;
             set.template.as_ref().filter(|_| outdated)
         });
-        updated.map_or(&pod.spec, |template| &template.spec).clone()
+        let Some(template) = updated else { return pod.spec.clone() };
+        let mut spec = (*template.spec).clone();
+        spec.requests.raise_to(&pod.spec.requests);
+        Arc::new(spec)
     }
 
     fn homeless(&self, pod: &Pod, method: Method) -> Option<Obstacle> {

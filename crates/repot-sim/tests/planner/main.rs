@@ -1,4 +1,5 @@
 //! The real planner on the simulated cluster.
+#![allow(clippy::unwrap_used)]
 
 mod blockers;
 mod field_reports;
