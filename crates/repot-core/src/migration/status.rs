@@ -16,6 +16,7 @@ use super::obstacles::Obstacle;
 use super::planner::{Planner, Run};
 use super::run::{FAILURES_TO_HALT, State};
 use crate::fit::Shortfall;
+use crate::model::Key;
 use crate::prose::{count, list};
 use crate::world::World;
 
@@ -54,7 +55,7 @@ impl Planner {
         }
         waits.sort_by(|a, b| a.finding.cmp(&b.finding));
         waits.dedup_by(|a, b| a.finding == b.finding);
-        waits
+        tell_once(world, waits)
     }
 
     /// Warnings that only the planner can give: which pods its exceptions leave behind or take down.
@@ -127,6 +128,28 @@ impl Planner {
             conditions(&status, stalled, now).into_iter().map(|new| new.after(&previous.conditions)).collect();
         Some(status)
     }
+}
+
+/// Where many pods of one controller are barred alike, the first speaks for them all.
+fn tell_once(world: &World, waits: Vec<Obstacle>) -> Vec<Obstacle> {
+    const TOLD_SINGLY: usize = 3;
+    let mut alike = BTreeMap::<_, Vec<Obstacle>>::new();
+    for wait in waits {
+        let Finding { reason, object, message, .. } = &wait.finding;
+        let pod = world.pods().get(&Key::of(object)).filter(|_| object.kind == "Pod" && reason.blocks());
+        let subject = pod.map_or_else(|| object.clone(), |pod| world.controller_of(pod));
+        alike.entry((*reason, subject, message.clone())).or_default().push(wait);
+    }
+    let told = alike.into_iter().flat_map(|((_, subject, _), mut waits)| {
+        if waits.len() > TOLD_SINGLY {
+            let others = count(waits.drain(1..).len(), "other pod");
+            waits[0].finding.message += &format!(" (also {others} of {subject})");
+        }
+        waits
+    });
+    let mut told: Vec<Obstacle> = told.collect();
+    told.sort_by(|a, b| a.finding.cmp(&b.finding));
+    told
 }
 
 fn conditions(status: &NodeMigrationStatus, stalled: Option<Finding>, now: Time) -> Vec<Condition> {

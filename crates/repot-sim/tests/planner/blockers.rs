@@ -69,12 +69,13 @@ fn pending_moves_count_together_and_the_shortfall_is_nodes_per_zone() {
 }
 
 #[test]
-fn a_taint_on_the_new_pool_is_named() {
+fn a_taint_on_the_new_pool_is_named_once_for_each_workload() {
     let sketch =
         edit_nodes(Sketch::three_zones(), NEW, |node| node.controls.taints.push(Taint::no_schedule("dedicated")));
-    assert!(
-        blocker(&sketch.app(App::deployment("web", 4)), Reason::NowhereToLand).message.contains("dedicated:NoSchedule")
-    );
+    let sketch = sketch.app(App::deployment("web", 4));
+let message = blocker(&sketch, Reason::NowhereToLand).message;
+assert!(message.contains("dedicated:NoSchedule") && message.contains("also 3 other pods of Deployment prod/web"), "{message}");
+assert_eq!(plan(&sketch).blockers.len(), 1);
 }
 
 #[test]
