@@ -292,7 +292,10 @@ impl<'a, 'p> Visit<'a, 'p> {
         let one_move = |m: &Member| {
             m.pod.shutdown_estimate() + m.pod.startup_estimate() + self.warm_up(m) + group.application.settle()
         };
-        let each = group.members.iter().filter(|m| m.on_old || in_flight > 0).map(one_move).max().unwrap_or_default();
+        // A replacement that is still starting has no time of its own yet, and its peers' say more than a guess.
+        let is_timed = group.members.iter().any(|m| m.pod.startup.is_some());
+        let counts = |m: &&Member| m.on_old || (in_flight > 0 && (m.pod.startup.is_some() || !is_timed));
+        let each = group.members.iter().filter(counts).map(one_move).max().unwrap_or_default();
         let surge = group.controllers.iter().filter_map(|c| Some(c.workload?.rollout_allowance().1)).max().unwrap_or(0);
         let width = Some(self.limits.width()).filter(|width| *width > 0).unwrap_or(surge.max(1));
         let moves = self.summary.pending + in_flight;
