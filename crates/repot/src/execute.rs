@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use repot_core::model::{Key, Kind, Pod};
 use repot_core::protocol::{Action, Guard, Outcome, Request};
 use serde_json::Value;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 
 use crate::api::{Api, CallError, Meta, Verb, kind_path, object_path};
 use crate::journal;
@@ -42,10 +42,12 @@ impl Executor {
         let requests = match &request.what {
             // Every move waits for the journal, and a run writes one page at a time.
             Action::Record(_) => 0,
+            // It keeps them to its end, so few evictions overlap. The disruption controller works through them one by
+            // one, and closes a budget for two minutes if a pod is back under its name before it has looked.
             Action::Evict(guard) => guard::reads(guard),
             _ => 1,
         };
-        let Ok(slots) = self.slots.acquire_many(requests).await else { return Outcome::Stale };
+        let Ok(_slots) = self.slots.acquire_many(requests).await else { return Outcome::Stale };
         match &request.what {
             Action::Record(page) => {
                 let (verb, path, body) = journal::page_write(page, &request.run_uid);
@@ -56,7 +58,7 @@ impl Executor {
                 self.write(Verb::MergePatch, &path, &bodies::mark(node, controls)).await
             }
             Action::Evict(_) | Action::Release { .. } if queued.elapsed() > SHELF_LIFE => Outcome::Stale,
-            Action::Evict(guard) => self.evict_guarded(guard, slots).await,
+            Action::Evict(guard) => self.evict_guarded(guard).await,
             Action::Release { pod, mark, .. } => self.patch_pod(pod, &bodies::release(pod, mark)).await,
             Action::Restore { pod, mark } => self.patch_pod(pod, &bodies::restore(pod, mark)).await,
             Action::CreatePlaceholder(wanted) => {
@@ -68,10 +70,8 @@ impl Executor {
         }
     }
 
-    async fn evict_guarded(&self, guard: &Guard, mut slots: SemaphorePermit<'_>) -> Outcome {
-        let holds = guard::holds(&self.api, guard).await;
-        drop(slots.split(slots.num_permits() - 1));
-        match holds {
+    async fn evict_guarded(&self, guard: &Guard) -> Outcome {
+        match guard::holds(&self.api, guard).await {
             Ok(true) => self.evict(&guard.pod).await,
             Ok(false) => Outcome::Stale,
             Err(error) => Outcome::Refused(format!("its group cannot be read afresh: {error}")),
