@@ -143,3 +143,22 @@ impl Observer {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_that_cannot_be_decoded_is_a_blind_spot_until_it_can() {
+        let (world, behind, failing, unreadable, _feeds) = Default::default();
+        let (sightings, reconnect) = (mpsc::channel(1).1, watch::Sender::new(()));
+        let mut observer = Observer { world, behind, failing, unreadable, sightings, reconnect, _feeds };
+        let mut see = |spec: &str| {
+            let json = format!(r#"{{"metadata": {{"name": "blue-1"}}, "spec": {spec}}}"#);
+            observer.take(feed::sight(Kind::Node, &json).unwrap().1);
+            observer.blind_spot().map(|error| error.to_string())
+        };
+        assert!(see(r#"{"taints": 7}"#).unwrap().starts_with("cannot read Node blue-1 from the cluster: spec.taints"));
+        assert_eq!(see("{}"), None);
+    }
+}

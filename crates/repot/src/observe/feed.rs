@@ -188,7 +188,7 @@ impl Feed {
 }
 
 /// Fails only for an object that cannot even be named.
-fn sight(kind: Kind, json: &str) -> Result<(Key, Sighting), DecodeError> {
+pub(super) fn sight(kind: Kind, json: &str) -> Result<(Key, Sighting), DecodeError> {
     match wire::decode(kind, json) {
         Ok(object) => Ok((object.identity().1, Sighting::Delta(Delta::Put(object)))),
         Err(error) => {
