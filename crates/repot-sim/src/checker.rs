@@ -1,14 +1,19 @@
 //! The invariants of a run, checked from what happens in the cluster and without asking the planner.
 
+mod databases;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use repot_api::journal::{Event, Outcome};
+pub use databases::Databases;
+use repot_api::journal::{Event, Move, Outcome};
 use repot_api::{Name, ObjectRef, Selector, Span};
 use repot_core::model::{NodeControls, Pod};
 use repot_core::protocol::Action;
+use repot_core::tidb::Order;
 
 use crate::Cluster;
 use crate::cluster::is_feasible;
+use crate::tidb::{Harm, Identity};
 
 /// What an application's owner expects of any tool that moves it.
 #[derive(Clone, Debug)]
@@ -32,6 +37,11 @@ pub enum Violation {
     Unrecorded(ObjectRef),
     /// The run ended with something on the object that should not be there.
     Leftover(ObjectRef),
+    Harm(Harm),
+    /// The lead of the database's PD changed hands more often than it had to.
+    LeaderChanges(ObjectRef),
+    /// Someone else's evict-leader scheduler was removed from the database.
+    NotOurs(ObjectRef),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -45,6 +55,7 @@ pub struct Checker {
     /// Added up over the replacements that the scheduler had no node for.
     pub time_stranded: Span,
     pub promises: Vec<Promise>,
+    pub databases: Databases,
     old: Selector,
     new: Selector,
     /// The nodes as they would be without the run. Whoever else changes a node says so here.
@@ -57,7 +68,7 @@ pub struct Checker {
 impl Checker {
     pub fn new(cluster: &Cluster, old: Selector, new: Selector, promises: Vec<Promise>) -> Self {
         let untouched = cluster.world.nodes().map(|node| (node.name.clone(), node.controls.clone())).collect();
-        Self { promises, old, new, untouched, ..Self::default() }
+        Self { promises, old, new, untouched, databases: Databases::new(cluster), ..Self::default() }
     }
 
     fn serving<'a>(cluster: &'a Cluster, promise: &'a Promise) -> impl Iterator<Item = &'a std::sync::Arc<Pod>> {
@@ -65,6 +76,7 @@ impl Checker {
     }
 
     pub(crate) fn time_passes(&mut self, cluster: &Cluster, span: Span) {
+        self.databases.time_passes(cluster, span);
         for promise in self.promises.iter().filter(|promise| Self::serving(cluster, promise).count() < promise.floor) {
             let total = self.time_below_floor.entry(promise.name.clone()).or_default();
             *total = *total + span;
@@ -81,16 +93,21 @@ impl Checker {
         }
         self.stops += 1;
         self.moved.insert(pod.uid.clone());
+        self.before_scale_in(cluster, pod);
+        let mut staying = cluster.world.nodes().filter(|node| node.ready && !self.old.matches(&node.labels));
+        let lands =
+            pod.spare.is_some() || (pod.owner.is_some() && staying.any(|node| is_feasible(&cluster.world, pod, node)));
+        self.violations.extend((!lands).then(|| Violation::Landing(pod.object())));
+        self.violations.extend(self.replacements.contains(&pod.uid).then(|| Violation::Twice(pod.object())));
+    }
+
+    /// For any stop, whether or not a replacement follows.
+    pub(crate) fn before_scale_in(&mut self, cluster: &Cluster, pod: &Pod) {
         let breaks = |promise: &Promise| {
             Self::serving(cluster, promise).any(|member| member.uid == pod.uid)
                 && Self::serving(cluster, promise).count() <= promise.floor
         };
-        let mut staying = cluster.world.nodes().filter(|node| node.ready && !self.old.matches(&node.labels));
-        let lands =
-            pod.spare.is_some() || (pod.owner.is_some() && staying.any(|node| is_feasible(&cluster.world, pod, node)));
         self.violations.extend(self.promises.iter().any(breaks).then(|| Violation::Budget(pod.object())));
-        self.violations.extend((!lands).then(|| Violation::Landing(pod.object())));
-        self.violations.extend(self.replacements.contains(&pod.uid).then(|| Violation::Twice(pod.object())));
     }
 
     pub(crate) fn note_replacement(&mut self, old: &Pod, new: &Pod) {
@@ -119,6 +136,11 @@ impl Checker {
         let unrecorded = match action {
             Action::Evict(guard) => (!intends(&guard.pod)).then(|| guard.pod.object()),
             Action::Release { pod, .. } => (!intends(pod)).then(|| pod.object()),
+            Action::Order { database, order: Order::ShedLeaders(store), .. } => {
+                let sheds = |intent: &Move| intent.store.as_ref().is_some_and(|own| own.id == *store && own.sheds);
+                (!events().any(|event| matches!(event, Event::MoveBegan(intent) if sheds(intent))))
+                    .then(|| database.clone())
+            }
             Action::Mark { node, .. } => (!events()
                 .any(|event| matches!(event, Event::Started { .. } | Event::AbortBegan)))
             .then(|| node.object()),
@@ -131,6 +153,7 @@ impl Checker {
         }
         match action {
             Action::Release { pod, .. } => self.moved.extend([pod.uid.clone()]),
+            Action::Order { endpoints, order, .. } => self.before_order(cluster, endpoints, order),
             Action::Record(page) => {
                 if let Some(Event::Ended { outcome }) = page.spec.entries.last().map(|entry| &entry.event) {
                     self.check_end(cluster, *outcome);
@@ -150,8 +173,13 @@ impl Checker {
             };
             let clean = if self.old.matches(&node.labels) && outcome != Outcome::Aborted {
                 let spec = world.migrations().find_map(|run| run.spec.as_ref().ok());
-                let may_stay =
-                    |pod: &Pod| pod.belongs_to_node() || spec.is_some_and(|spec| !spec.exceptions.is_empty());
+                let component = |pod: &Pod| Identity::of(world, pod).map(|(_, own)| own.component);
+                let may_stay = |pod: &Pod| {
+                    pod.belongs_to_node()
+                        || spec.is_some_and(|spec| {
+                            !spec.exceptions.is_empty() || component(pod).is_some_and(|own| !spec.tidb.covers(own))
+                        })
+                };
                 let pods = cluster.pods_on(&node.name);
                 (controls.unschedulable || controls.has_fence_taint())
                     && controls.holds == before.holds
@@ -165,6 +193,7 @@ impl Checker {
             };
             self.violations.extend((!clean).then(|| Violation::Leftover(node.object())));
         }
+        self.check_databases_at_end(cluster, outcome);
         let marked = world.pods().all().filter(|pod| pod.is_live() && (pod.is_placeholder() || pod.spare.is_some()));
         self.violations.extend(marked.map(|pod| Violation::Leftover(pod.object())));
     }

@@ -3,6 +3,7 @@
 mod api;
 mod budgets;
 mod controllers;
+mod databases;
 mod elections;
 mod kubelet;
 mod nodes;
@@ -20,6 +21,7 @@ use rustc_hash::FxHashMap;
 pub use scheduler::is_feasible;
 
 use crate::Checker;
+use crate::tidb::Fleet;
 
 /// How the pods of one controller behave, where that is not the ordinary way.
 #[derive(Clone, Debug, Default)]
@@ -50,6 +52,7 @@ enum Event {
     Recount,
     Join(Name),
     Switchover(Name),
+    Operate(ObjectRef),
 }
 
 #[derive(Clone, Debug)]
@@ -66,6 +69,7 @@ pub struct Cluster {
     /// By pod UID, the health checks that do not pass.
     pub verdicts: FxHashMap<Name, Verdict>,
     pub detach_delay: Span,
+    pub fleet: Fleet,
     pub checker: Option<Box<Checker>>,
     /// Without dice nothing is left to chance: controllers act at once, and pods land where they are expected.
     dice: Option<fastrand::Rng>,
@@ -78,6 +82,7 @@ pub struct Cluster {
     /// Pods that an ordered StatefulSet will replace once the lower ordinals are Ready.
     vacancies: BTreeMap<ObjectRef, Vec<Arc<Pod>>>,
     stale_budgets: BTreeSet<Key>,
+    operations: databases::Operations,
 }
 
 impl Cluster {
@@ -100,6 +105,8 @@ impl Cluster {
             vacancies,
             stale_budgets,
             detach_delay: Span::ZERO,
+            fleet: Fleet::default(),
+            operations: Default::default(),
             checker: None,
             dice: None,
             serial: 0,
@@ -134,7 +141,8 @@ impl Cluster {
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Replace(like) => self.replace(like),
+            Event::Replace(like) if self.has_seat(&like) => self.replace(like),
+            Event::Replace(_) => {}
             Event::Adopt(target) => self.adopt(&target),
             Event::Schedule(target, expected) => self.schedule(target, expected),
             Event::Reschedule => {
@@ -148,6 +156,7 @@ impl Cluster {
             Event::Recount => self.recount_budgets(),
             Event::Join(node) => self.join(&node),
             Event::Switchover(node) => self.switch_over(&node),
+            Event::Operate(database) => self.operate(database),
         }
     }
 
@@ -195,6 +204,7 @@ impl Cluster {
     fn apply(&mut self, delta: Delta) {
         let change = self.world.apply(delta);
         self.note_budgets(&change);
+        self.note_databases(&change);
         if self.may_make_room(&change) && !self.unschedulable.is_empty() {
             self.soon(Event::Reschedule);
         }
@@ -217,7 +227,9 @@ impl Cluster {
 
     /// Ready, and well by its own account.
     pub fn is_serving(&self, pod: &Pod) -> bool {
-        pod.is_ready() && !self.verdicts.contains_key(&pod.uid)
+        pod.is_ready()
+            && !self.verdicts.contains_key(&pod.uid)
+            && self.database(&pod.key).is_none_or(|database| database.is_serving(&pod.key))
     }
 
     fn habits_of(&self, pod: &Pod) -> Habits {

@@ -7,7 +7,7 @@ use repot_api::migration::{NodeMigrationSpec, NodeMigrationStatus, Phase};
 use repot_api::{Name, Span, Time};
 use repot_core::migration::{Obstacle, Planner};
 use repot_core::model::{Kind, Migration, Object};
-use repot_core::protocol::{Action, Fact, Outcome, Probe, Request};
+use repot_core::protocol::{Action, Check, Fact, Outcome, Probe, Request};
 use repot_core::world::{Change, Delta, World};
 
 use crate::{Cluster, Scenario, rehearse};
@@ -269,23 +269,24 @@ impl Driver {
         }
     }
 
-    fn read(&self, request: &Request<Probe>) -> Fact {
-        let (cluster, world) = (&self.cluster, &self.cluster.world);
+    fn read(&mut self, request: &Request<Probe>) -> Fact {
+        let cluster = &mut self.cluster;
         match &request.what {
             Probe::Journal => Fact::Journal(cluster.journals.get(&request.run).cloned().unwrap_or_default()),
+            Probe::Health { pod, check: Check::Tidb(_) } => {
+                let (verdict, role) = cluster.ask_member(pod);
+                Fact::Member(verdict, role)
+            }
             Probe::Health { pod, .. } => Fact::Health(cluster.health(pod)),
             Probe::Occupants(nodes) => {
-                Fact::Occupants(nodes.iter().flat_map(|node| world.pods().on(node)).cloned().collect())
+                Fact::Occupants(nodes.iter().flat_map(|node| cluster.world.pods().on(node)).cloned().collect())
             }
-            Probe::Pd { .. } => Fact::Failed("no database is simulated".into()),
+            Probe::Pd { endpoints, .. } => cluster.ask_pd(endpoints).map_or_else(Fact::Failed, Fact::Pd),
             Probe::Rehearsal if self.rehearsing => Fact::Rehearsal(Vec::new()),
-            Probe::Rehearsal => match world.migration(&request.run).map(|run| &run.spec) {
+            Probe::Rehearsal => match cluster.world.migration(&request.run).map(|run| run.spec.clone()) {
                 Some(Ok(spec)) => {
-                    let scenario = Scenario {
-                        verdicts: Some(cluster.verdicts.clone().into_iter().collect()),
-                        ..Scenario::at(cluster.now)
-                    };
-                    Fact::Rehearsal(rehearse(world.clone(), &request.run, spec, scenario).blockers)
+                    let scenario = Scenario::asked_of(cluster, &spec);
+                    Fact::Rehearsal(rehearse(cluster.world.clone(), &request.run, &spec, scenario).blockers)
                 }
                 _ => Fact::Failed("the run is gone".into()),
             },

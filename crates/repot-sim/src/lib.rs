@@ -10,6 +10,7 @@ pub mod drain;
 pub mod driver;
 pub mod rehearsal;
 pub mod sketch;
+pub mod tidb;
 
 pub use checker::Checker;
 pub use cluster::Cluster;

@@ -1,21 +1,24 @@
 //! A rehearsal: the real planner, run to the end on a copy of the cluster.
 
+mod databases;
 mod stage;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use repot_api::journal::{Entry, Event, Method};
 use repot_api::migration::{Approval, Exception, Gate, NodeMigrationSpec, Phase};
 use repot_api::{Finding, Name, ObjectRef, Reason, Time};
 use repot_core::fit::Shortfall;
-use repot_core::migration::{Obstacle, admission_blockers, advise};
+use repot_core::migration::{Obstacle, admission_blockers, advise, first_checks, first_reports};
 use repot_core::model::Key;
 use repot_core::prose::list;
-use repot_core::protocol::{Page, Verdict};
+use repot_core::protocol::{Check, Page, Verdict};
+use repot_core::tidb::{PdReport, Role};
 use repot_core::world::World;
 use serde::Serialize;
 
-use crate::Driver;
+use crate::{Cluster, Driver};
 
 /// What a rehearsal is told beyond the World.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +26,10 @@ pub struct Scenario {
     pub now: Time,
     /// By pod UID, the answers to [`repot_core::migration::first_checks`]. `None` if they could not be asked.
     pub verdicts: Option<BTreeMap<Name, Verdict>>,
+    /// By pod UID, what those checks said of TiDB's members beside their health.
+    pub roles: BTreeMap<Name, Role>,
+    /// By database, the answers to [`repot_core::migration::first_reports`]. One that is missing was not asked.
+    pub reports: BTreeMap<ObjectRef, Result<Arc<PdReport>, String>>,
     /// The journal of the stored run, if the rehearsal is to resume it.
     pub journal: Vec<Page>,
     /// A zone whose nodes all die as the run begins.
@@ -32,6 +39,20 @@ pub struct Scenario {
 impl Scenario {
     pub fn at(now: Time) -> Self {
         Self { now, ..Self::default() }
+    }
+
+    /// What a live plan would gather from a simulated cluster.
+    pub fn asked_of(cluster: &mut Cluster, spec: &NodeMigrationSpec) -> Self {
+        let (mut scenario, mut verdicts) = (Self::at(cluster.now), BTreeMap::from_iter(cluster.verdicts.clone()));
+        for (pod, _) in first_checks(&cluster.world, spec).iter().filter(|(_, check)| matches!(check, Check::Tidb(_))) {
+            let (verdict, role) = cluster.ask_member(pod);
+            verdicts.insert(pod.uid.clone(), verdict);
+            scenario.roles.insert(pod.uid.clone(), role);
+        }
+        for (database, endpoints) in first_reports(&cluster.world, spec) {
+            scenario.reports.insert(database, cluster.ask_pd(&endpoints));
+        }
+        Self { verdicts: Some(verdicts), ..scenario }
     }
 }
 
@@ -81,6 +102,9 @@ pub fn rehearse(world: World, name: &Name, spec: &NodeMigrationSpec, mut scenari
         rehearsal.blockers = admission_blockers(&world, name, spec);
     }
     rehearsal.not_checked.extend(assumptions(spec, &scenario));
+    let advice = databases::advise(&world, spec, &scenario, resumes);
+    rehearsal.warnings.extend(advice.warnings);
+    rehearsal.not_checked.extend(advice.not_checked);
     // Without both pools, every pod would be reported as having nowhere to go.
     if rehearsal.blockers.iter().all(|blocker| blocker.reason != Reason::NoMatchingNodes) {
         rehearsal.play(world, name, spec, scenario, backward);
@@ -179,8 +203,12 @@ impl Rehearsal {
 
     /// Sorts what the run was left waiting for into blockers and warnings.
     fn judge(&mut self, waits: Vec<Obstacle>, zone_is_lost: bool) {
-        let was_so_before =
-            |reason| matches!(reason, Reason::BrokenBeforeRun | Reason::Terminating | Reason::NodeNotReady);
+        let was_so_before = |reason| {
+            matches!(
+                reason,
+                Reason::BrokenBeforeRun | Reason::DatabaseUnwell | Reason::Terminating | Reason::NodeNotReady
+            )
+        };
         let is_explained = self.resumes
             || !self.blockers.is_empty()
             || waits.iter().any(|wait| wait.finding.reason.blocks() || was_so_before(wait.finding.reason));

@@ -1,17 +1,18 @@
 //! Sample clusters, for the demo and for tests.
 
 mod app;
+mod database;
 
 use std::sync::Arc;
 
 pub use app::App;
 use repot_api::migration::{NodeMigrationSpec, WorkloadRule};
 use repot_api::{Labels, Name, Requirement, Selector, Span, Time};
-use repot_core::model::{HOSTNAME, Kind, Node, Object, Quantity, Resources, Version, ZONE};
+use repot_core::model::*;
 use repot_core::world::World;
 
 use crate::checker::Promise;
-use crate::cluster::Election;
+use crate::cluster::{Election, is_feasible};
 use crate::{Checker, Cluster};
 
 pub const OLD: &str = "blue";
@@ -79,6 +80,33 @@ impl Sketch {
         self
     }
 
+    /// On the old node that has the fewest of its kind, then the fewest pods. Returns whether there was one.
+    fn place(&mut self, pod: Pod, disk: Option<&str>, tidb: Option<Box<ClaimOwner>>) -> bool {
+        let world = &self.cluster.world;
+        let feasible = world.nodes().filter(|node| node.labels.has("pool", OLD) && is_feasible(world, &pod, node));
+        let load = |node: &&Arc<Node>| {
+            let pods = || world.pods().on(&node.name);
+            (pods().filter(|other| other.owner == pod.owner).count(), pods().count())
+        };
+        feasible.min_by_key(load).cloned().map(|node| self.run(pod, &node, disk, tidb)).is_some()
+    }
+
+    /// Its disk is tied to the node's value of the label `disk`.
+    fn run(&mut self, pod: Pod, node: &Node, disk: Option<&str>, tidb: Option<Box<ClaimOwner>>) {
+        for (label, claim) in disk.iter().zip(&pod.claims) {
+            let (key, name) = (Key::new(&pod.key.namespace, claim), Name::from(format!("pv-{}", pod.key.name)));
+            let topology =
+                vec![NodeSelector::any_of(node.labels.get(label).map(|value| Requirement::equals(label, value)))];
+            let driver = (*label != HOSTNAME).then(|| "disk.example.com".into());
+            let claim = Claim { key: key.clone(), volume: Some(name.clone()), exclusive: true, tidb: tidb.clone() };
+            self.cluster.put(Object::Claim(Arc::new(claim)));
+            self.cluster.put(Object::Volume(Arc::new(Volume { name, claim: Some(key), topology, driver })));
+        }
+        let pod = Arc::new(Pod { node: Some(node.name.clone()), ..pod });
+        self.cluster.put(Object::Pod(pod.clone()));
+        self.cluster.attach(&pod);
+    }
+
     pub fn rule(&mut self, name: &str) -> Option<&mut WorkloadRule> {
         self.spec.workloads.iter_mut().find(|rule| rule.name == name)
     }
@@ -87,6 +115,7 @@ impl Sketch {
     pub fn seeded(&self, seed: u64) -> Cluster {
         let mut cluster = self.cluster.clone();
         cluster.advance(cluster.now);
+        cluster.run_databases(true);
         cluster.seed(seed);
         cluster.checker = Some(Box::new(Checker::new(&cluster, pool(OLD), pool(NEW), self.promises.clone())));
         cluster

@@ -27,7 +27,8 @@ impl Cluster {
             Action::Restore { pod, mark } => self.restore(pod, mark),
             Action::CreatePlaceholder(placeholder) => self.create_placeholder(run, placeholder),
             Action::RemovePlaceholder(pod) => self.evict(pod),
-            Action::Order { .. } | Action::Scale { .. } => Outcome::Refused("no database is simulated".into()),
+            Action::Order { endpoints, order, .. } => self.order(endpoints, order),
+            Action::Scale { part, replicas, mark } => self.scale(part, *replicas, mark),
         }
     }
 

@@ -53,6 +53,7 @@ impl Cluster {
     }
 
     pub(super) fn notice_gone(&mut self, pod: Arc<Pod>) {
+        self.notice_member_gone(&pod);
         let lets_it_go = |kind: &str| matches!(kind, "ReplicaSet" | "Job" | "DaemonSet" | "Node" | "NodeMigration");
         if pod.owner.as_ref().is_some_and(|owner| !lets_it_go(&owner.kind)) {
             self.soon(Event::Replace(pod));

@@ -38,6 +38,9 @@ impl Cluster {
             self.verdicts.insert(pod.uid.clone(), Verdict::Fail("503 Service Unavailable".into()));
             self.after(habits.catch_up, Event::CatchUp(pod.uid.clone()));
         }
+        if pod.is_ready() && !self.fleet.databases.is_empty() {
+            self.fleet.start(&self.world, &pod, self.now);
+        }
         self.notice_ready(&pod);
     }
 
@@ -60,6 +63,7 @@ impl Cluster {
         let Some(pod) = self.pod(&target(pod)).filter(|pod| !pod.terminating) else { return };
         let pod = self.step_down(pod, true);
         let pod = self.edit_pod(&pod, |pod| pod.terminating = true);
+        self.edit_database(&pod.key, |database| database.terminate(&pod.key));
         self.notice_terminating(&pod);
         self.shut_down(&pod);
     }
@@ -72,6 +76,9 @@ impl Cluster {
     /// A rehearsal takes it that every finalizer's controller does its work.
     pub(super) fn stop(&mut self, pod: &Target) {
         let Some(pod) = self.pod(pod) else { return };
+        if self.database(&pod.key).is_some_and(|database| database.is_running(&pod.key)) {
+            return self.after(Span::seconds(1), Event::Stop(target(&pod)));
+        }
         let on_dead_node = pod.node.as_ref().and_then(|node| self.world.node(node)).is_some_and(|node| !node.ready);
         if !on_dead_node && (pod.finalizers.is_empty() || self.dice.is_none()) {
             self.collect(pod);
@@ -106,6 +113,7 @@ impl Cluster {
     /// The pod stops being Ready, for a while or for good.
     pub fn sicken(&mut self, pod: &Pod, lasting: Option<Span>) {
         self.edit_pod(pod, |pod| pod.ready_since = None);
+        self.edit_database(&pod.key, |database| database.crash(&pod.key));
         lasting.into_iter().for_each(|span| self.after(span, Event::Start(target(pod))));
     }
 }

@@ -18,6 +18,7 @@ pub(super) fn set(world: World, name: &Name, spec: &NodeMigrationSpec, scenario:
     let latest = world.pods().all().map(|pod| pod.created.max(pod.ready_since.unwrap_or_default())).max();
     let now = latest.map_or(scenario.now, |latest| scenario.now.max(latest + Span::seconds(1)));
     let mut cluster = Cluster::predictable(world, now);
+    super::databases::stage(&mut cluster, &scenario);
     let mut journal = scenario.journal;
     journal.sort_by_key(|page| page.spec.number);
     cluster.journals.insert(name.clone(), journal);

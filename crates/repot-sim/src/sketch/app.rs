@@ -7,9 +7,9 @@ use repot_api::{Labels, Name, ObjectRef, Requirement, Selector, Span};
 use repot_core::migration::CNPG_ROLE;
 use repot_core::model::*;
 
-use super::{CREATED, OLD, Sketch, app_selector, resources};
+use super::{CREATED, Sketch, app_selector, resources};
 use crate::checker::Promise;
-use crate::cluster::{Election, Habits, is_feasible};
+use crate::cluster::{Election, Habits};
 
 const NAMESPACE: Name = Name::new_static("prod");
 
@@ -155,9 +155,11 @@ impl App {
         let daemon_hosts: Vec<Arc<Node>> = sketch.cluster.world.nodes().cloned().collect();
         self.replicas = match self.kind {
             "DaemonSet" => {
-                (0..).zip(&daemon_hosts).map(|(n, node)| self.run_member(sketch, self.member(n), node)).count() as u32
+                (0..).zip(&daemon_hosts).map(|(n, node)| sketch.run(self.member(n), node, self.disk, None)).count()
+                    as u32
             }
-            _ => (0..self.replicas).take_while(|ordinal| self.place_member(sketch, *ordinal)).count() as u32,
+            _ => (0..self.replicas).take_while(|ordinal| sketch.place(self.member(*ordinal), self.disk, None)).count()
+                as u32,
         };
         let (cluster, selector) = (&mut sketch.cluster, app_selector(&self.name));
         let workloads = self.workloads();
@@ -234,36 +236,5 @@ impl App {
             key,
             ..Pod::default()
         }
-    }
-
-    /// On the old node that has the fewest of its kind, then the fewest pods.
-    fn place_member(&self, sketch: &mut Sketch, ordinal: u32) -> bool {
-        let (world, pod) = (&sketch.cluster.world, self.member(ordinal));
-        let feasible = world.nodes().filter(|node| node.labels.has("pool", OLD) && is_feasible(world, &pod, node));
-        let load = |node: &&Arc<Node>| {
-            let pods = || world.pods().on(&node.name);
-            (pods().filter(|other| other.owner == pod.owner).count(), pods().count())
-        };
-        feasible.min_by_key(load).cloned().map(|node| self.run_member(sketch, pod, &node)).is_some()
-    }
-
-    fn run_member(&self, sketch: &mut Sketch, pod: Pod, node: &Node) {
-        let cluster = &mut sketch.cluster;
-        for (label, claim) in self.disk.iter().zip(&pod.claims) {
-            let (key, name) = (Key::new(&NAMESPACE, claim), Name::from(format!("pv-{}", pod.key.name)));
-            let topology =
-                vec![NodeSelector::any_of(node.labels.get(label).map(|value| Requirement::equals(label, value)))];
-            let driver = (*label != HOSTNAME).then(|| "disk.example.com".into());
-            cluster.put(Object::Claim(Arc::new(Claim {
-                key: key.clone(),
-                volume: Some(name.clone()),
-                exclusive: true,
-                tidb: None,
-            })));
-            cluster.put(Object::Volume(Arc::new(Volume { name, claim: Some(key), topology, driver })));
-        }
-        let pod = Arc::new(Pod { node: Some(node.name.clone()), ..pod });
-        cluster.put(Object::Pod(pod.clone()));
-        cluster.attach(&pod);
     }
 }

@@ -30,7 +30,7 @@ pub async fn rehearse_live(
     let checks = first_checks(&world, spec).into_iter();
     let verdicts =
         join_all(checks.map(async |(pod, check)| (pod.uid.clone(), prober.health(&pod, &check).await))).await;
-    let scenario = Scenario { now: clock::now(), verdicts: Some(verdicts.into_iter().collect()), journal, lost_zone };
+    let scenario = Scenario { verdicts: Some(verdicts.into_iter().collect()), journal, lost_zone, ..Scenario::at(clock::now()) };
     let (name, spec) = (name.clone(), spec.clone());
     let rehearsal = tokio::task::spawn_blocking(move || rehearse(world, &name, &spec, scenario)).await;
     Ok(rehearsal.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())))

@@ -1,0 +1,73 @@
+//! TiDB in a rehearsal: the simulated databases begin as the real ones were found.
+
+use repot_api::migration::NodeMigrationSpec;
+use repot_api::{Finding, Reason, Span};
+use repot_core::migration::{Advice, first_reports, tidb_advice};
+use repot_core::prose::list;
+use repot_core::tidb::{Database, Excused, unrest};
+use repot_core::world::World;
+
+use super::Scenario;
+use crate::Cluster;
+use crate::tidb::{Fleet, Identity, Pace, Trouble};
+
+/// A gate that is closed now may be open when its turn comes, so it is only a warning.
+pub(super) fn advise(world: &World, spec: &NodeMigrationSpec, scenario: &Scenario, resumes: bool) -> Advice {
+    let (mut advice, mut unasked) = (Advice::default(), Vec::new());
+    let databases = first_reports(world, spec);
+    for (database, _) in &databases {
+        match scenario.reports.get(database) {
+            Some(Ok(report)) => {
+                // In a run that is under way, its own move is the likely cause.
+                let closed = unrest(report, &Excused::default(), spec.tidb.max_pending_peers()).filter(|_| !resumes);
+                let fix = "the run waits for that to end before it stops another PD member or store";
+                advice
+                    .warnings
+                    .extend(closed.map(|why| Finding::new(Reason::DatabaseUnwell, database.clone(), why, fix)));
+                advice.warnings.extend(tidb_advice(spec, database, report));
+            }
+            Some(Err(_)) => {}
+            None => unasked.push(database),
+        }
+    }
+    if !unasked.is_empty() {
+        let zones = if spec.tidb.zone_at_a_time { ", and its stores to move one at a time" } else { "" };
+        advice.not_checked.push(format!(
+            "the health of {}: PD was not asked, so it is taken to be as its operator says, with max-replicas at 3{zones}",
+            list(unasked)
+        ));
+    }
+    if !databases.is_empty() {
+        advice.not_checked.push(
+            "how long TiKV stores take to shed their leaders and catch up, which the estimate only guesses".into(),
+        );
+    }
+    advice
+}
+
+/// Lagging peers and others' schedulers are taken to pass. Members that are down stay so until they are restarted.
+pub(super) fn stage(cluster: &mut Cluster, scenario: &Scenario) {
+    cluster.fleet.pace = Pace { status_lag: Span::ZERO, failover_after: None, ..Pace::REAL };
+    cluster.run_databases(scenario.verdicts.is_none());
+    for (key, answer) in &scenario.reports {
+        let found = Database::around(&cluster.world, key);
+        let Some(key) = found.and_then(|found| Fleet::key_of(&cluster.world, &found.installations.first()?.object()))
+        else {
+            continue;
+        };
+        let Some(mut database) = cluster.fleet.databases.remove(&key) else { continue };
+        match answer {
+            Ok(report) => database.imitate(report, |host| cluster.fleet.pod_at(&key, host)),
+            Err(why) => database.set_trouble(Trouble { silence: Some(why.clone()), ..Trouble::default() }),
+        }
+        cluster.fleet.databases.insert(key, database);
+    }
+    let leads = |uid| scenario.roles.get(uid).is_some_and(|role| role.leads);
+    for pod in cluster.world.pods().all().filter(|pod| !scenario.roles.is_empty() && leads(&pod.uid)) {
+        if let Some(((_, own), database)) =
+            Identity::of(&cluster.world, pod).zip(cluster.fleet.database(&pod.key, cluster.now))
+        {
+            database.appoint(own.component, Some(&pod.key));
+        }
+    }
+}

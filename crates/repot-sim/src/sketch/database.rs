@@ -1,0 +1,117 @@
+//! A TiDB database in a sample cluster, built from what its operator's stand-in would write to a real one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use repot_api::tidb::Component;
+use repot_api::{Labels, Name, Selector, Span};
+use repot_core::model::*;
+use repot_core::wire::decode;
+use serde_json::Value;
+
+use super::{App, CREATED, Sketch};
+use crate::checker::Promise;
+use crate::tidb::{Fleet, Pace, Sample, Write, part_of};
+
+const STARTUP: Span = Span::seconds(10);
+
+impl Sketch {
+    /// With zonal disks. Members for which the old pool has no place are left out.
+    pub fn database(self, sample: &Sample) -> Self {
+        self.database_from(sample.objects(), ZONE)
+    }
+
+    /// From objects like a sample's, with disks that are tied to the given node label.
+    pub fn database_from(mut self, mut pending: Vec<Value>, disk: &str) -> Self {
+        let (mut stored, mut homes, mut claims) = (BTreeMap::new(), Vec::new(), BTreeMap::new());
+        let mut operator = Fleet::new(Pace::FAST, Default::default());
+        while !pending.is_empty() {
+            for json in std::mem::take(&mut pending) {
+                let kind = json["kind"].as_str().and_then(Kind::named);
+                let Some(object) = kind.and_then(|kind| decode(kind, &json.to_string()).ok()) else { continue };
+                if stored.insert(object.identity(), json).is_none() {
+                    homes.extend(if let Object::TidbInstallation(home) = &object { Some(home.object()) } else { None });
+                    self.install(object, &mut claims, disk);
+                }
+            }
+            let world = &self.cluster.world;
+            for key in homes.iter().filter_map(|home| Fleet::key_of(world, home)) {
+                let steps = operator.reconcile(world, &key, self.cluster.now);
+                let writes =
+                    steps.iter().flat_map(|step| step.writes(|kind, key| stored.get(&(kind, key.clone())).cloned()));
+                pending
+                    .extend(writes.filter_map(|write| if let Write::Create(json) = write { Some(json) } else { None }));
+            }
+            pending.retain(|json| !stored.values().any(|known| known == json));
+        }
+        homes.iter().for_each(|home| self.promise_for(home));
+        self
+    }
+
+    fn install(&mut self, object: Object, claims: &mut BTreeMap<Name, Option<Box<ClaimOwner>>>, disk: &str) {
+        match object {
+            Object::Claim(claim) => drop(claims.insert(claim.key.name.clone(), claim.tidb.clone())),
+            Object::Pod(pod) => {
+                let owner = pod.claims.first().and_then(|claim| claims.get(claim).cloned()).flatten();
+                self.place(running((*pod).clone()), Some(disk), owner);
+            }
+            Object::Workload(set) if set.kind == Kind::Deployment => {
+                App::deployment(&set.key.name, 1).needs(0).with(|app| app.rollout = set.rollout.clone()).deploy(self);
+                self.promises.pop();
+            }
+            Object::Workload(set) => {
+                self.cluster.put(Object::Workload(set.clone()));
+                (0..set.replicas).for_each(|ordinal| self.place_ordinal(&set, ordinal, disk));
+            }
+            Object::TidbInstance(instance) => {
+                self.cluster.put(Object::TidbInstance(Arc::new(Instance { ready: true, ..(*instance).clone() })));
+            }
+            object => self.cluster.put(object),
+        }
+    }
+
+    fn place_ordinal(&mut self, set: &Workload, ordinal: u32, disk: &str) {
+        let Some((template, (home, part))) = set.template.as_ref().zip(part_of(&self.cluster.world, &set.object()))
+        else {
+            return;
+        };
+        let key = Key::new(&set.key.namespace, &format!("{}-{ordinal}", set.key.name).into());
+        let claims = crate::tidb::has_disk(part.component).then(|| format!("data-{}", key.name).into());
+        let owner =
+            ClaimOwner { instance: home.instance.clone(), component: part.component.label().into(), group: None };
+        let (labels, spec, claims) = (template.labels.clone(), template.spec.clone(), claims.into_iter().collect());
+        let pod = Pod { key, labels, spec, claims, owner: Some(set.object()), ..Pod::default() };
+        self.place(running(pod), Some(disk), Some(Box::new(owner)));
+    }
+
+    /// All of each group of TiDB, and all but one of the others. The database itself tells of PD and TiKV.
+    fn promise_for(&mut self, home: &repot_api::ObjectRef) {
+        let tidb = self.cluster.world.tidb();
+        for part in tidb.installation(home).into_iter().flat_map(|home| tidb.parts_of(home)) {
+            let floor = match part.component {
+                Component::Discovery | Component::Pd | Component::Tikv => continue,
+                Component::Tidb => part.replicas,
+                _ => part.replicas.saturating_sub(1),
+            };
+            let labels = [
+                ("app.kubernetes.io/instance", home.name.as_str()),
+                ("app.kubernetes.io/component", part.component.label()),
+            ];
+            let labels = Labels::from_iter(labels).with("pingcap.com/group", part.is_v2().then_some(&part.key.name));
+            let (namespace, selector) = (home.namespace.clone(), Selector::of(&labels));
+            self.promises.push(Promise { name: part.prefix(), namespace, selector, floor: floor as usize });
+        }
+    }
+}
+
+fn running(pod: Pod) -> Pod {
+    Pod {
+        uid: format!("first-{}", pod.key.name).into(),
+        resource_version: "1".into(),
+        created: CREATED,
+        phase: PodPhase::Running,
+        ready_since: Some(CREATED + STARTUP),
+        startup: Some(STARTUP),
+        ..pod
+    }
+}

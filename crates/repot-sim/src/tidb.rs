@@ -1,0 +1,89 @@
+//! Stand-ins for TiDB and its two operators. They do no I/O, are told the time, and know nothing of the planner, so
+//! they serve the simulator and a real control plane alike.
+//!
+//! A host applies a [`Sample`]'s objects, tells a [`Fleet`] when a pod's process starts and stops, calls
+//! [`Fleet::reconcile`] whenever something has changed or [`Fleet::next_change`] is due, and carries out the
+//! [`Step`]s, which [`Step::writes`] turns into API requests. Questions and orders go to a pod's [`Database`].
+
+mod children;
+mod database;
+mod fleet;
+mod identity;
+mod operator;
+mod regions;
+mod sample;
+mod status;
+mod writes;
+
+pub use database::{Database, Harm, Record, Trouble};
+pub use fleet::Fleet;
+pub use identity::Identity;
+pub(crate) use identity::part_of;
+pub use operator::{Account, Standing, Step, ordinals};
+pub use regions::Replication;
+use repot_api::Span;
+pub(crate) use sample::has_disk;
+pub use sample::{Flavour, Sample};
+pub use writes::Write;
+
+/// How long things take.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// From a process's start to its first heartbeat or good health. Its pod is Ready before that.
+    pub warm_up: Span,
+    /// From a store's first heartbeat until its peers have caught up, and so count towards a majority.
+    pub catch_up: Span,
+    /// Of a leader of a component or of a region, when the old one has died.
+    pub election: Span,
+    /// From PD's yes to a transfer, or TiCDC's to a resignation or a drain, until it has happened.
+    pub handover: Span,
+    /// Between PD's rounds of scheduling, each of which moves a few region leaders for each store.
+    pub round: Span,
+    /// These three run from a store's last heartbeat.
+    pub disconnected_after: Span,
+    pub down_peer_after: Span,
+    pub down_after: Span,
+    /// For which a v2 TiKV's preStop hook waits while no leader leaves.
+    pub pre_stop: Span,
+    /// By which an operator's status trails the truth.
+    pub status_lag: Span,
+    /// After which v1 replaces a PD member that is down, if ever.
+    pub failover_after: Option<Span>,
+}
+
+impl Pace {
+    pub const REAL: Self = Self {
+        warm_up: Span::seconds(5),
+        catch_up: Span::seconds(15),
+        election: Span::seconds(10),
+        handover: Span::seconds(2),
+        round: Span::seconds(2),
+        disconnected_after: Span::seconds(20),
+        down_peer_after: Span::minutes(5),
+        down_after: Span::minutes(30),
+        pre_stop: Span::seconds(30),
+        status_lag: Span::seconds(15),
+        failover_after: Some(Span::minutes(5)),
+    };
+
+    /// For tests that run in real time. A restart is over before its store would read Disconnected.
+    pub const FAST: Self = Self {
+        warm_up: Span::millis(200),
+        catch_up: Span::millis(400),
+        election: Span::millis(500),
+        handover: Span::millis(150),
+        round: Span::millis(50),
+        disconnected_after: Span::seconds(5),
+        down_peer_after: Span::seconds(15),
+        down_after: Span::minutes(2),
+        pre_stop: Span::seconds(10),
+        status_lag: Span::seconds(1),
+        failover_after: Some(Span::minutes(1)),
+    };
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self::REAL
+    }
+}

@@ -1,0 +1,102 @@
+//! The objects that the operators make. Disks ask for the StorageClass `zonal`.
+
+use repot_api::tidb::Component;
+use repot_core::model::{HOSTNAME, Instance, Key, Kind, Part};
+use serde_json::{Value, json};
+
+use super::sample::{VERSION, has_disk, v2_spec};
+
+/// For an object as it is stored.
+fn owned_by(owner: &Value) -> Value {
+    let Value::Object(metadata) = &owner["metadata"] else { return json!([]) };
+    let (name, uid) = (metadata.get("name"), metadata.get("uid"));
+    json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true}])
+}
+
+fn object(kind: Kind, key: &Key, labels: Value, owner: &Value, spec: Value) -> Value {
+    let metadata =
+        json!({"namespace": key.namespace, "name": key.name, "labels": labels, "ownerReferences": owned_by(owner)});
+    json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": metadata, "spec": spec})
+}
+
+/// v2 keeps v1's labels beside its own.
+fn labels(part: &Part) -> Value {
+    let (cluster, component) = (&part.installation.name, part.component.label());
+    let mut labels = json!({
+        "app.kubernetes.io/name": if part.kind == Kind::DmCluster { "dm-cluster" } else { "tidb-cluster" },
+        "app.kubernetes.io/managed-by": "tidb-operator",
+        "app.kubernetes.io/instance": cluster,
+        "app.kubernetes.io/component": component,
+    });
+    if part.is_v2() {
+        let own = [
+            ("managed-by", "tidb-operator"),
+            ("cluster", cluster),
+            ("component", component),
+            ("group", &part.key.name),
+        ];
+        own.into_iter().for_each(|(key, value)| labels[format!("pingcap.com/{key}")] = value.into());
+    }
+    labels
+}
+
+/// As in PingCAP's examples for the clouds, members of PD and stores keep to separate nodes.
+fn pod_spec(part: &Part) -> Value {
+    let component = part.component;
+    let image = format!("pingcap/{component}:{VERSION}");
+    let container = json!({"name": component.label(), "image": image, "resources": {"requests": {"cpu": "100m"}}});
+    let mut spec = json!({"containers": [container], "terminationGracePeriodSeconds": 30});
+    if has_disk(component) {
+        spec["containers"][0]["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
+    }
+    if component.is_gated() {
+        let term = json!({"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": labels(part)}});
+        spec["affinity"] = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    }
+    spec
+}
+
+fn claim_spec() -> Value {
+    json!({"storageClassName": "zonal", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}})
+}
+
+pub(super) fn workload_of(part: &Part) -> (Kind, Key) {
+    let kind = if part.component == Component::Discovery { Kind::Deployment } else { Kind::StatefulSet };
+    (kind, Key::new(&part.key.namespace, &part.prefix()))
+}
+
+pub(super) fn workload(part: &Part, replicas: u32, owner: &Value) -> Value {
+    let (kind, key) = workload_of(part);
+    let template = json!({"metadata": {"labels": labels(part)}, "spec": pod_spec(part)});
+    let mut spec = json!({"replicas": replicas, "selector": {"matchLabels": labels(part)}, "template": template});
+    if kind == Kind::Deployment {
+        spec["strategy"] = json!({"type": "Recreate"});
+    } else {
+        (spec["serviceName"], spec["podManagementPolicy"]) = (format!("{}-peer", key.name).into(), "Parallel".into());
+    }
+    if has_disk(part.component) {
+        spec["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": claim_spec()}]);
+    }
+    object(kind, &key, labels(part), owner, spec)
+}
+
+pub(super) fn instance(part: &Part, name: &repot_api::Name, group: &Value) -> Option<Value> {
+    let kind = Kind::named(part.kind.name().strip_suffix("Group")?)?;
+    let mut spec = v2_spec(part.component);
+    (spec["cluster"], spec["subdomain"]) =
+        (json!({"name": part.installation.name}), format!("{}-peer", part.prefix()).into());
+    Some(object(kind, &Key::new(&part.key.namespace, name), labels(part), group, spec))
+}
+
+/// Its claim first, if it has one.
+pub(super) fn pod(part: &Part, instance: &Instance, key: &Key, owner: &Value) -> Vec<Value> {
+    let (mut labels, mut spec, mut objects) = (labels(part), pod_spec(part), Vec::new());
+    labels["pingcap.com/instance"] = instance.key.name.as_str().into();
+    if has_disk(part.component) {
+        let claim = Key::new(&key.namespace, &format!("data-{}", key.name).into());
+        spec["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim.name}}]);
+        objects.push(object(Kind::PersistentVolumeClaim, &claim, labels.clone(), owner, claim_spec()));
+    }
+    objects.push(object(Kind::Pod, key, labels, owner, spec));
+    objects
+}

@@ -1,0 +1,274 @@
+//! The processes of one database, and what becomes of it as they start and stop.
+
+mod answers;
+mod roles;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use answers::Trouble;
+use repot_api::tidb::Component;
+use repot_api::{Name, Time};
+use repot_core::model::Key;
+use repot_core::tidb::PlacementRule;
+use roles::Office;
+
+use super::regions::{Fitness, Regions};
+use super::{Identity, Pace, Replication};
+
+/// What a deliberate stop of the named pod did, and a careful one would not have.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Harm {
+    RegionBelowMajority(Key),
+    /// Of PD, or of the DM masters.
+    QuorumLost(Key),
+    /// A store with region leaders, the PD leader or the TiCDC owner, while another could have taken over.
+    StoppedLeading(Key),
+    StoppedUndrained(Key),
+    /// It stayed down until the operator took its volumes.
+    FailedOver(Key),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    pub harms: Vec<Harm>,
+    /// Whatever the cause.
+    pub was_below_majority: bool,
+    pub leader_changes: BTreeMap<Component, u32>,
+    pub crashes: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum State {
+    /// Each of these three until the given time.
+    Starting(Time),
+    CatchingUp(Time),
+    /// In its preStop hook, with the leaders that it had at the last look.
+    Leaving(Time, u64),
+    Serving,
+    /// Since its last heartbeat.
+    Stopped,
+}
+
+#[derive(Clone, Debug)]
+struct Server {
+    identity: Identity,
+    id: u64,
+    state: State,
+    /// When its process last came up, and how PD words that.
+    born: Time,
+    started: Name,
+    /// Its last heartbeat, while it is not heard from.
+    silent_since: Option<Time>,
+    drained_at: Option<Time>,
+}
+
+impl Server {
+    fn is_heard(&self) -> bool {
+        self.silent_since.is_none()
+    }
+
+    fn votes(&self) -> bool {
+        matches!(self.state, State::Serving | State::Leaving(..))
+    }
+}
+
+/// Its clock moves only with [`Database::advance`].
+#[derive(Clone, Debug, Default)]
+pub struct Database {
+    pub record: Record,
+    pub trouble: Trouble,
+    pace: Pace,
+    now: Time,
+    replication: Replication,
+    /// Where placement rules are on.
+    rules: Option<Vec<PlacementRule>>,
+    servers: BTreeMap<Key, Server>,
+    last_id: u64,
+    offices: BTreeMap<Component, Office>,
+    regions: Regions,
+    /// A store has joined since the regions were placed.
+    unplaced: bool,
+    shedding: BTreeSet<u64>,
+    next_round: Option<Time>,
+}
+
+impl Database {
+    pub fn new(pace: Pace, replication: Replication, now: Time) -> Self {
+        Self { pace, replication, now, ..Self::default() }
+    }
+
+    /// A member that was there before the clock began.
+    pub fn enrol(&mut self, identity: Identity, serves: bool) {
+        let (pod, now) = (identity.pod.clone(), self.now);
+        self.start(identity);
+        self.edit(&pod, |server| {
+            (server.state, server.silent_since) =
+                if serves { (State::Serving, None) } else { (State::Stopped, Some(now)) };
+        });
+    }
+
+    /// A member keeps its ID and data from one start to the next.
+    pub fn start(&mut self, identity: Identity) {
+        let (now, state) = (self.now, State::Starting(self.now + self.pace.warm_up));
+        let pod = identity.pod.clone();
+        if self.is_running(&pod) {
+            self.crash(&pod);
+        }
+        if !self.servers.contains_key(&pod) {
+            self.last_id = self.last_id.saturating_add(1);
+            self.unplaced |= identity.component == Component::Tikv;
+            let (id, started, silent_since) = (self.last_id, now.to_string().into(), Some(now));
+            self.servers.insert(
+                pod.clone(),
+                Server { identity, id, state, born: now, started, silent_since, drained_at: None },
+            );
+        }
+        self.edit(&pod, |server| (server.state, server.drained_at) = (state, None));
+    }
+
+    /// Its pod has been deleted. With a preStop hook, it runs on for a while: see [`Database::is_running`].
+    pub fn terminate(&mut self, pod: &Key) {
+        let Some(server) = self.servers.get(pod).filter(|server| !matches!(server.state, State::Leaving(..))) else {
+            return;
+        };
+        let leaders = self.regions.leaders_on(server.id);
+        if server.identity.hooked && server.state == State::Serving && leaders > 0 {
+            let state = State::Leaving(self.now + self.pace.pre_stop, leaders);
+            return self.edit(pod, |server| server.state = state);
+        }
+        self.stop(pod, true);
+    }
+
+    /// It dies or hangs, and nobody is to blame.
+    pub fn crash(&mut self, pod: &Key) {
+        self.record.crashes += u32::from(self.is_running(pod));
+        self.stop(pod, false);
+    }
+
+    /// It is a member no longer.
+    pub fn remove(&mut self, pod: &Key) {
+        self.stop(pod, false);
+        self.unplaced |= self.servers.remove(pod).is_some_and(|gone| gone.identity.component == Component::Tikv);
+        self.hold_elections();
+    }
+
+    fn stop(&mut self, pod: &Key, deliberate: bool) {
+        let Some(server) = self.servers.get(pod).filter(|server| server.state != State::Stopped).cloned() else {
+            return;
+        };
+        let (component, now) = (server.identity.component, self.now);
+        let (lost_before, had_quorum, led) =
+            (self.regions_below_majority(), self.has_quorum(component), self.leads(pod));
+        self.edit(pod, |server| {
+            (server.state, server.silent_since) = (State::Stopped, server.silent_since.or(Some(now)))
+        });
+        let lost = self.regions_below_majority();
+        self.record.was_below_majority |= lost > lost_before;
+        let has_peer = self.of(component).any(Server::votes);
+        let unhooked_capture = component == Component::Ticdc && !server.identity.hooked && server.votes();
+        let leading = match component {
+            Component::Tikv => self.regions.leaders_on(server.id) > 0 && self.replication.max_replicas > 1,
+            _ => led && (component == Component::Pd || unhooked_capture),
+        };
+        let undrained = unhooked_capture && server.drained_at.is_none_or(|at| at > now);
+        let harms = [
+            (lost > lost_before).then_some(Harm::RegionBelowMajority as fn(Key) -> Harm),
+            (had_quorum && !self.has_quorum(component)).then_some(Harm::QuorumLost),
+            (leading && has_peer && server.votes()).then_some(Harm::StoppedLeading),
+            (undrained && has_peer).then_some(Harm::StoppedUndrained),
+        ];
+        self.record.harms.extend(harms.into_iter().flatten().filter(|_| deliberate).map(|harm| harm(pod.clone())));
+    }
+
+    fn edit(&mut self, pod: &Key, edit: impl FnOnce(&mut Server)) {
+        self.servers.get_mut(pod).map(edit);
+        self.wake_scheduler();
+        self.hold_elections();
+    }
+
+    fn wake_scheduler(&mut self) {
+        self.next_round.get_or_insert(self.now + self.pace.round);
+    }
+
+    fn of(&self, component: Component) -> impl Iterator<Item = &Server> {
+        self.servers.values().filter(move |server| server.identity.component == component)
+    }
+
+    pub fn has_members(&self, component: Component) -> bool {
+        self.of(component).next().is_some()
+    }
+
+    pub fn is_running(&self, pod: &Key) -> bool {
+        self.servers.get(pod).is_some_and(|server| server.state != State::Stopped)
+    }
+
+    /// In truth, whatever PD says.
+    pub fn is_serving(&self, pod: &Key) -> bool {
+        self.servers.get(pod).is_some_and(|server| server.state == State::Serving)
+    }
+
+    pub fn regions_below_majority(&self) -> usize {
+        let silent: Vec<u64> = self.of(Component::Tikv).filter(|store| !store.votes()).map(|store| store.id).collect();
+        self.regions.below_majority(&silent)
+    }
+
+    pub fn next_change(&self) -> Option<Time> {
+        let due = self.servers.values().filter_map(|server| match server.state {
+            State::Starting(until) | State::CatchingUp(until) | State::Leaving(until, _) => Some(until),
+            State::Serving | State::Stopped => None,
+        });
+        due.chain(self.offices.values().filter_map(Office::due)).chain(self.next_round).min()
+    }
+
+    pub fn advance(&mut self, until: Time) {
+        if std::mem::take(&mut self.unplaced) {
+            let place = |store: &Server| store.identity.labels.get(self.replication.location_labels.first()?).cloned();
+            let stores: Vec<_> = self.of(Component::Tikv).map(|store| (store.id, place(store))).collect();
+            self.regions = Regions::place(&stores, &self.replication);
+        }
+        while let Some(at) = self.next_change().filter(|at| *at <= until) {
+            self.now = self.now.max(at);
+            if self.next_round.take_if(|round| *round <= at).is_some() {
+                self.schedule();
+            }
+            self.servers.keys().cloned().collect::<Vec<_>>().iter().for_each(|pod| self.grow(pod));
+            self.hold_elections();
+        }
+        self.now = self.now.max(until);
+    }
+
+    fn grow(&mut self, pod: &Key) {
+        let (server, now) = (&self.servers[pod], self.now);
+        let leaders = self.regions.leaders_on(server.id);
+        match server.state {
+            State::Starting(until) if until <= now => {
+                let is_store = server.identity.component.is_store();
+                let state = if is_store { State::CatchingUp(now + self.pace.catch_up) } else { State::Serving };
+                self.edit(pod, |server| {
+                    (server.state, server.silent_since, server.born, server.started) =
+                        (state, None, now, now.to_string().into());
+                });
+            }
+            State::CatchingUp(until) if until <= now => self.edit(pod, |server| server.state = State::Serving),
+            State::Leaving(_, before) if (1..before).contains(&leaders) => {
+                let state = State::Leaving(now + self.pace.pre_stop, leaders);
+                self.edit(pod, |server| server.state = state);
+            }
+            State::Leaving(until, _) if until <= now || leaders == 0 => self.stop(pod, true),
+            _ => {}
+        }
+    }
+
+    fn schedule(&mut self) {
+        let fitness = |store: &Server| Fitness {
+            votes: store.votes(),
+            sheds: self.shedding.contains(&store.id),
+            deposed: store.silent_since.is_some_and(|since| self.now - since >= self.pace.election),
+        };
+        let stores: BTreeMap<u64, Fitness> = self.of(Component::Tikv).map(|store| (store.id, fitness(store))).collect();
+        let awaits_election = self.of(Component::Tikv).any(|store| !store.is_heard() && !stores[&store.id].deposed);
+        if (!self.trouble.frozen_leaders && self.regions.schedule(&stores)) || awaits_election {
+            self.next_round = Some(self.now + self.pace.round.max(repot_api::Span::millis(1)));
+        }
+    }
+}

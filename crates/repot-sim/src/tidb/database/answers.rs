@@ -1,0 +1,236 @@
+//! What a database says when it is asked, and does when it is told.
+
+use std::collections::BTreeSet;
+
+use repot_api::tidb::Component;
+use repot_api::{Name, Span};
+use repot_core::model::Key;
+use repot_core::protocol::{Outcome, Verdict};
+use repot_core::tidb::{Order, PdMember, PdReport, PlacementRule, Role, Store};
+
+use super::{Database, Server, State};
+use crate::tidb::Identity;
+
+/// Faults that no stopped process explains.
+#[derive(Clone, Debug, Default)]
+pub struct Trouble {
+    /// PD cannot be reached, for this reason.
+    pub silence: Option<String>,
+    /// Counts of regions, on top of the true ones.
+    pub miss_peer: u64,
+    pub down_peer: u64,
+    pub pending_peer: u64,
+    /// PD says yes to a transfer of its leader, and does nothing.
+    pub ignores_transfers: bool,
+    /// No region's leader moves.
+    pub frozen_leaders: bool,
+}
+
+impl Server {
+    /// It changes with each start.
+    fn capture_id(&self) -> Name {
+        format!("{}-{}", self.identity.name, self.born.0).into()
+    }
+}
+
+impl Database {
+    /// For a host that knows better than the default, before any store has joined or after.
+    pub fn set_replication(&mut self, replication: crate::tidb::Replication) {
+        (self.replication, self.unplaced) = (replication, true);
+        self.advance(self.now);
+    }
+
+    pub fn set_trouble(&mut self, trouble: Trouble) {
+        self.trouble = trouble;
+        self.wake_scheduler();
+    }
+
+    /// Of a member or a store.
+    pub fn id_of(&self, pod: &Key) -> Option<u64> {
+        Some(self.servers.get(pod)?.id)
+    }
+
+    pub fn leaders_on(&self, pod: &Key) -> u64 {
+        self.id_of(pod).map_or(0, |id| self.regions.leaders_on(id))
+    }
+
+    /// The stores that have an evict-leader scheduler.
+    pub fn shedding(&self) -> &BTreeSet<u64> {
+        &self.shedding
+    }
+
+    /// Each TiCDC capture that is up, with its host.
+    pub fn captures(&self) -> Vec<(Name, Role)> {
+        let up = self.of(Component::Ticdc).filter(|capture| capture.votes());
+        up.map(|capture| (capture.identity.host.clone(), self.health(&capture.identity.pod).1)).collect()
+    }
+
+    /// What the pod's own health endpoint says.
+    pub fn health(&self, pod: &Key) -> (Verdict, Role) {
+        match self.servers.get(pod).map(|server| (server, server.state)) {
+            None | Some((_, State::Stopped)) => (Verdict::Unreachable("connection refused".into()), Role::default()),
+            Some((server, State::Serving)) => {
+                let id =
+                    if server.identity.component == Component::Ticdc { server.capture_id() } else { Name::default() };
+                (Verdict::Pass, Role { leads: self.leads(pod), id })
+            }
+            Some(_) => (Verdict::Fail("500 Internal Server Error".into()), Role::default()),
+        }
+    }
+
+    /// What PD says of a store, which is Up for a while after it has died.
+    pub fn state_of(&self, pod: &Key) -> &'static str {
+        match self.servers.get(pod).map_or(self.pace.down_after, |store| self.silence_of(store)) {
+            silence if silence >= self.pace.down_after => "Down",
+            silence if silence >= self.pace.disconnected_after => "Disconnected",
+            _ => "Up",
+        }
+    }
+
+    fn silence_of(&self, server: &Server) -> Span {
+        server.silent_since.map_or(Span::ZERO, |since| self.now - since)
+    }
+
+    fn reach_pd(&self) -> Result<(), String> {
+        match &self.trouble.silence {
+            Some(why) => Err(why.clone()),
+            None => self.of(Component::Pd).any(Server::votes).then_some(()).ok_or("connection refused".into()),
+        }
+    }
+
+    pub fn report(&self) -> Result<PdReport, String> {
+        self.reach_pd()?;
+        let member = |server: &Server| {
+            let Identity { name, host, .. } = server.identity.clone();
+            PdMember { name, host, healthy: server.votes() }
+        };
+        let store = |server: &Server| Store {
+            id: server.id,
+            host: server.identity.host.clone(),
+            state: self.state_of(&server.identity.pod).into(),
+            labels: server.identity.labels.clone(),
+            leaders: self.regions.leaders_on(server.id),
+            regions: self.regions.peers_on(server.id),
+            started: server.started.clone(),
+        };
+        let regions_on = |test: &dyn Fn(&Server) -> bool| {
+            let stores: Vec<u64> = self.of(Component::Tikv).filter(|store| test(store)).map(|store| store.id).collect();
+            self.regions.with_peer_on(&stores)
+        };
+        let lags = |store: &Server| {
+            !store.votes() && (store.is_heard() || self.silence_of(store) >= self.pace.disconnected_after)
+        };
+        let copies = self.replication.max_replicas;
+        let short = self.regions.all.iter().filter(|region| region.peers.len() < copies as usize).count() as u64;
+        let only_rule = || PlacementRule {
+            votes: true,
+            count: copies,
+            location_labels: self.replication.location_labels.clone(),
+            isolation_level: self.replication.isolation_level.clone(),
+            ..PlacementRule::default()
+        };
+        Ok(PdReport {
+            leader: self.leader(Component::Pd).and_then(|pod| Some(self.servers.get(pod)?.identity.name.clone())),
+            members: self.of(Component::Pd).map(member).collect(),
+            stores: self.of(Component::Tikv).chain(self.of(Component::Tiflash)).map(store).collect(),
+            regions: self.regions.all.len() as u64,
+            miss_peer: short + self.trouble.miss_peer,
+            down_peer: regions_on(&|store| self.silence_of(store) >= self.pace.down_peer_after)
+                + self.trouble.down_peer,
+            pending_peer: regions_on(&lags) + self.trouble.pending_peer,
+            shedding: self.shedding.iter().copied().collect(),
+            max_replicas: copies,
+            rules: self.rules.clone().unwrap_or_else(|| vec![only_rule()]),
+        })
+    }
+
+    /// A drain is [`Outcome::Stale`] for as long as the capture has tables.
+    pub fn obey(&mut self, order: &Order) -> Outcome {
+        let done = match order {
+            Order::Resign => self.leader(Component::Ticdc).cloned().ok_or("there is no owner".into()).map(|_| {
+                self.hand_over(Component::Ticdc, None);
+                true
+            }),
+            Order::Drain(capture) => self.drain(capture),
+            _ => self.instruct_pd(order).map(|()| true),
+        };
+        done.map_or_else(Outcome::Refused, |done| if done { Outcome::Done(Name::default()) } else { Outcome::Stale })
+    }
+
+    fn instruct_pd(&mut self, order: &Order) -> Result<(), String> {
+        self.reach_pd()?;
+        self.leader(Component::Pd).ok_or("503 Service Unavailable: no leader")?;
+        match order {
+            Order::TransferLeader(name) => {
+                let heir = self.of(Component::Pd).find(|member| member.identity.name == *name);
+                let heir =
+                    heir.ok_or("500 Internal Server Error: no valid pd to transfer etcd leader")?.identity.pod.clone();
+                if !self.trouble.ignores_transfers {
+                    self.hand_over(Component::Pd, Some(heir));
+                }
+            }
+            Order::ShedLeaders(store) => self.set_shedding(*store, true),
+            Order::AdmitLeaders(store) => self.set_shedding(*store, false),
+            Order::Resign | Order::Drain(_) => {}
+        }
+        Ok(())
+    }
+
+    /// As an operator or a person would.
+    pub fn set_shedding(&mut self, store: u64, sheds: bool) {
+        if if sheds { self.shedding.insert(store) } else { self.shedding.remove(&store) } {
+            self.wake_scheduler();
+        }
+    }
+
+    fn drain(&mut self, id: &Name) -> Result<bool, String> {
+        let owner = self.leader(Component::Ticdc).ok_or("503 Service Unavailable: there is no owner")?;
+        let found = self.of(Component::Ticdc).find(|capture| capture.votes() && capture.capture_id() == *id);
+        let pod = found.ok_or("400 Bad Request: no such capture")?.identity.pod.clone();
+        if pod == *owner {
+            return Err("400 Bad Request: cannot drain the owner".into());
+        }
+        let (now, end) = (self.now, self.now + self.pace.handover);
+        Ok(self.servers.get_mut(&pod).is_some_and(|capture| *capture.drained_at.get_or_insert(end) <= now))
+    }
+
+    /// Takes on the members, stores and settings that a real PD has shown. `pod_of` knows the hosts that are pods here.
+    pub fn imitate(&mut self, report: &PdReport, pod_of: impl Fn(&Name) -> Option<Key>) {
+        let members = report.members.iter().map(|member| (Component::Pd, &member.host, Some(member), None));
+        let kind = |store: &Store| if store.is_tikv() { Component::Tikv } else { Component::Tiflash };
+        let stores = report.stores.iter().map(|store| (kind(store), &store.host, None, Some(store)));
+        let before = std::mem::take(&mut self.servers);
+        let others = before.iter().filter(|(_, server)| !server.identity.component.is_gated());
+        self.servers.extend(others.map(|(pod, server)| (pod.clone(), server.clone())));
+        let mut leader = None;
+        for (index, (component, host, member, store)) in members.chain(stores).enumerate() {
+            let elsewhere = || Key::global(&format!("{host}-{index}").into());
+            let pod = pod_of(host).filter(|pod| !self.servers.contains_key(pod)).unwrap_or_else(elsewhere);
+            let name = member.map_or(&pod.name, |member| &member.name).clone();
+            let labels = store.map(|store| store.labels.clone()).unwrap_or_default();
+            let hooked = before.get(&pod).is_some_and(|known| known.identity.hooked);
+            let serves = member.is_some_and(|member| member.healthy) || store.is_some_and(Store::is_up);
+            leader = leader.or((member.is_some() && report.leader.as_ref() == Some(&name)).then(|| pod.clone()));
+            self.enrol(Identity { component, pod: pod.clone(), name, host: host.clone(), labels, hooked }, serves);
+            let long_ago = repot_api::Time(self.now.0 - self.pace.disconnected_after.as_millis() as i64);
+            self.edit(&pod, |server| {
+                server.silent_since = (!serves).then_some(long_ago);
+                (server.id, server.started) =
+                    store.map_or((0, Name::default()), |store| (store.id, store.started.clone()));
+            });
+        }
+        self.servers
+            .values_mut()
+            .filter(|server| !server.identity.component.is_store())
+            .for_each(|server| server.id = 0);
+        self.last_id = report.stores.iter().map(|store| store.id).max().unwrap_or(0);
+        let isolated = repot_core::tidb::zone_label(report).ok().map(Name::from);
+        self.rules = Some(report.rules.clone());
+        self.set_replication(crate::tidb::Replication {
+            max_replicas: report.max_replicas,
+            location_labels: isolated.clone().into_iter().collect(),
+            isolation_level: isolated.unwrap_or_default(),
+        });
+        self.appoint(Component::Pd, leader.as_ref());
+    }
+}

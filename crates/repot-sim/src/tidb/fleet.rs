@@ -1,0 +1,146 @@
+//! All the databases of one cluster, with their operators.
+
+use std::collections::BTreeMap;
+
+use repot_api::tidb::Component;
+use repot_api::{Name, ObjectRef, Time};
+use repot_core::model::{Key, Pod};
+use repot_core::world::World;
+use serde_json::Value;
+
+use super::identity::database_of;
+use super::operator::{Keeper, Round};
+use super::{Database, Identity, Pace, Replication, Step};
+
+/// A database's key is that of the installation whose PD the others use.
+#[derive(Clone, Debug, Default)]
+pub struct Fleet {
+    /// These two are for the databases that it has yet to meet.
+    pub pace: Pace,
+    pub replication: Replication,
+    pub databases: BTreeMap<ObjectRef, Database>,
+    homes: BTreeMap<Key, ObjectRef>,
+    /// By database, then by the part's object and component.
+    keepers: BTreeMap<ObjectRef, BTreeMap<(ObjectRef, Component), Keeper>>,
+    /// The labels and annotations of v2 instances, as last seen.
+    metadata: BTreeMap<ObjectRef, [Value; 2]>,
+}
+
+impl Fleet {
+    pub fn new(pace: Pace, replication: Replication) -> Self {
+        Self { pace, replication, ..Self::default() }
+    }
+
+    /// The keys of the World's databases, sorted.
+    pub fn keys(world: &World) -> Vec<ObjectRef> {
+        let keys = world.tidb().installations().map(|home| database_of(world, home));
+        keys.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// For a controller of pods, a group or an installation.
+    pub fn key_of(world: &World, object: &ObjectRef) -> Option<ObjectRef> {
+        Some(database_of(world, world.tidb().home_of(object)?))
+    }
+
+    /// The key of the database in which the pod has run.
+    pub fn home_of(&self, pod: &Key) -> Option<&ObjectRef> {
+        self.homes.get(pod)
+    }
+
+    /// The database in which the pod has run, with its clock at `now`.
+    pub fn database(&mut self, pod: &Key, now: Time) -> Option<&mut Database> {
+        let database = self.databases.get_mut(self.homes.get(pod)?)?;
+        database.advance(now);
+        Some(database)
+    }
+
+    fn open(&mut self, key: &ObjectRef, now: Time) -> &mut Database {
+        let fresh = || Database::new(self.pace, self.replication.clone(), now);
+        let database = self.databases.entry(key.clone()).or_insert_with(fresh);
+        database.advance(now);
+        database
+    }
+
+    /// The pod's process starts. Returns whether it is TiDB's, which takes the pod's node and owners to be in the World.
+    pub fn start(&mut self, world: &World, pod: &Pod, now: Time) -> bool {
+        let Some((key, identity)) = Identity::of(world, pod) else { return false };
+        self.open(&key, now).start(identity);
+        self.homes.insert(pod.key.clone(), key);
+        true
+    }
+
+    /// Takes on a database that is running already, as its pods show it. With `by_status`, a member that its
+    /// operator calls unwell is down.
+    pub fn adopt(&mut self, world: &World, key: &ObjectRef, now: Time, by_status: bool) {
+        let (mut database, mut leaders) = (Database::new(self.pace, self.replication.clone(), now), Vec::new());
+        let homes: Vec<_> = world.tidb().installations().filter(|home| database_of(world, home) == *key).collect();
+        let parts = || homes.iter().flat_map(|home| world.tidb().parts_of(home).map(move |part| (*home, part)));
+        for (home, part) in parts() {
+            let round = Round { world, home, part, database: &mut database, pace: &self.pace, now };
+            let is_counted = part.component.is_gated() || part.component == Component::DmMaster;
+            let seats = round.seats(Keeper::default().wanted(&round));
+            let vacant = seats.iter().filter(|(pod, _)| is_counted && world.pods().get(pod).is_none());
+            let vacant = vacant.map(|(pod, instance)| {
+                (Identity::new(part, pod.clone(), &instance.map_or(pod, |instance| &instance.key).name, None), false)
+            });
+            let present = round.pods().into_iter().filter_map(|pod| {
+                let leads =
+                    pod.owner.as_ref().and_then(|owner| world.tidb().instance(owner)).is_some_and(|own| own.leads);
+                leaders.extend((leads || part.leader.as_ref() == Some(&pod.key.name)).then(|| pod.key.clone()));
+                Some((
+                    Identity::of(world, pod)?.1,
+                    pod.is_ready() && !(by_status && part.unwell.contains(&pod.key.name)),
+                ))
+            });
+            for (identity, serves) in vacant.chain(present).collect::<Vec<_>>() {
+                self.homes.insert(identity.pod.clone(), key.clone());
+                database.enrol(identity, serves);
+            }
+        }
+        database.appoint_all(&leaders);
+        database.advance(now);
+        let keepers = parts().map(|(home, part)| {
+            let round = Round { world, home, part, database: &mut database, pace: &self.pace, now };
+            ((part.object(), part.component), Keeper::adopt(&round))
+        });
+        self.keepers.insert(key.clone(), keepers.collect());
+        self.databases.insert(key.clone(), database);
+    }
+
+    /// What the database's operator does now.
+    pub fn reconcile(&mut self, world: &World, key: &ObjectRef, now: Time) -> Vec<Step> {
+        self.open(key, now);
+        let Some(database) = self.databases.get_mut(key) else { return Vec::new() };
+        let (mut former, mut steps) = (self.keepers.remove(key).unwrap_or_default(), Vec::new());
+        for home in world.tidb().installations().filter(|home| database_of(world, home) == *key) {
+            for part in world.tidb().parts_of(home) {
+                let id = (part.object(), part.component);
+                let mut keeper = former.remove(&id).unwrap_or_default();
+                steps.extend(keeper.reconcile(&mut Round { world, home, part, database, pace: &self.pace, now }));
+                self.keepers.entry(key.clone()).or_default().insert(id, keeper);
+            }
+        }
+        steps
+    }
+
+    /// When the database or its operator next does something unprompted.
+    pub fn next_change(&self, key: &ObjectRef) -> Option<Time> {
+        let keepers = self.keepers.get(key).into_iter().flat_map(BTreeMap::values);
+        keepers.filter_map(Keeper::next_change).chain(self.databases.get(key).and_then(Database::next_change)).min()
+    }
+
+    /// Operator v2 restarts a pod, with no look at its peers, on any edit of its instance's labels or annotations.
+    pub fn notice_metadata(&mut self, world: &World, instance: &ObjectRef, metadata: &Value) -> Option<Step> {
+        let seen = ["labels", "annotations"].map(|field| metadata[field].clone());
+        self.metadata.insert(instance.clone(), seen.clone()).filter(|before| *before != seen)?;
+        Some(Step::DeletePod { pod: world.pods_of(instance).find(|pod| pod.is_live())?.clone(), with_claims: false })
+    }
+
+    /// The pod that a member's host name stands for, if it has run here.
+    pub fn pod_at(&self, database: &ObjectRef, host: &Name) -> Option<Key> {
+        let mut labels = host.split('.');
+        let (name, namespace) = (labels.next()?, labels.nth(1));
+        let mut own = self.homes.iter().filter(|(_, home)| *home == database).map(|(pod, _)| pod);
+        own.find(|pod| pod.name == name && namespace.is_none_or(|namespace| pod.namespace == namespace)).cloned()
+    }
+}
