@@ -107,6 +107,12 @@ impl Pod {
         self.labels.get(PLACEHOLDER).is_some()
     }
 
+    /// Whether one of TiDB's operators made it.
+    pub fn is_tidb(&self) -> bool {
+        let managers = ["app.kubernetes.io/managed-by", "pingcap.com/managed-by"];
+        managers.iter().any(|key| self.labels.has(key, "tidb-operator"))
+    }
+
     /// DaemonSet and mirror pods belong to their node and go with it.
     pub fn belongs_to_node(&self) -> bool {
         self.mirror || self.is_owned_by("DaemonSet")

@@ -71,14 +71,9 @@ pub(in crate::migration) fn database_advice(world: &World, spec: &NodeMigrationS
     let databases = Database::all(world);
     let warnings =
         databases.iter().flat_map(|database| &database.shares).filter(moves).flat_map(|share| about_share(spec, share));
-    let is_tidb = |pod: &Pod| {
-        ["app.kubernetes.io/managed-by", "pingcap.com/managed-by"]
-            .iter()
-            .any(|key| pod.labels.has(key, "tidb-operator"))
-    };
     let unknown = moving
         .iter()
-        .filter(|pod| is_tidb(pod))
+        .filter(|pod| pod.is_tidb())
         .map(|pod| world.controller_of(pod))
         .filter(|owner| world.tidb().home_of(owner).is_none());
     let unknown = list(unknown.collect::<std::collections::BTreeSet<_>>());
