@@ -17,6 +17,8 @@ use crate::clock;
 const REDRAW: Duration = Duration::from_millis(200);
 const BETWEEN_LINES: Duration = Duration::from_secs(1);
 const WAITS_ON_SCREEN: usize = 5;
+/// A block that is taller than the terminal cannot be redrawn.
+const DATABASES_ON_SCREEN: usize = 2;
 /// Every move waits a little, and a log should hold only the waits that last.
 const WORTH_A_LINE: Span = Span::seconds(15);
 
@@ -39,6 +41,7 @@ pub struct Progress {
 #[derive(Default)]
 struct Told {
     state: Option<(Phase, bool, String)>,
+    phases: BTreeSet<String>,
     notice: Option<String>,
     waits: BTreeSet<(Reason, ObjectRef)>,
 }
@@ -89,7 +92,7 @@ impl Progress {
         let head = if self.colour { format!("\x1b[{style}m{head}\x1b[0m") } else { head };
         let shown = &status.waits[..status.waits.len().min(WAITS_ON_SCREEN)];
         let waits = shown.iter().flat_map(|one| wait(one, clock::now())).chain(more_waits(status, shown.len()));
-        let rest = steps(status).into_iter().chain(notice).chain(waits);
+        let rest = steps(status, DATABASES_ON_SCREEN).into_iter().chain(notice).chain(waits);
         [head].into_iter().chain(rest.map(|line| plain(&line))).collect()
     }
 
@@ -119,6 +122,11 @@ impl Told {
             self.state = state;
             lines.push(headline(name, status));
         }
+        let phases = status.databases.iter().flat_map(|one| {
+            one.phases.iter().map(|phase| format!("  {}, {}: {}", one.database, phase.name, words::counts(phase)))
+        });
+        lines.extend(phases.clone().filter(|line| !self.phases.contains(line)));
+        self.phases = phases.collect();
         if self.notice != notice {
             lines.extend(notice.clone());
             self.notice = notice;
@@ -140,6 +148,7 @@ fn is_routine(reason: Reason) -> bool {
 #[cfg(test)]
 mod tests {
     use repot_api::Finding;
+    use repot_api::migration::{DatabasePhase, DatabaseProgress};
 
     use super::*;
 
@@ -153,5 +162,19 @@ mod tests {
         let lines = told.news(&name, &status, None, Time(20_000));
         assert_eq!(lines, ["  Pod db-0: no room (Budget, for 20s)", "    fix: wait"]);
         assert!(told.news(&name, &status, None, Time(90_000)).is_empty());
+    }
+
+    #[test]
+    fn a_pipe_hears_of_the_phase_of_a_database_that_has_changed() {
+        let phase = |name: &str| DatabasePhase { name: name.into(), total: 3, ..Default::default() };
+        let database = ObjectRef::new("TidbCluster", &"db".into(), &"main".into());
+        let databases = vec![DatabaseProgress { database, phases: vec![phase("PD"), phase("Stores")] }];
+        let mut status = NodeMigrationStatus { databases, ..Default::default() };
+        let (mut told, name) = (Told::default(), Name::from("run"));
+        assert_eq!(told.news(&name, &status, None, Time(0)).len(), 3);
+        status.databases[0].phases[0] = DatabasePhase { asked: 2, moved: 1, ..phase("PD") };
+        let lines = told.news(&name, &status, None, Time(0));
+        assert_eq!(lines, ["  TidbCluster db/main, PD: asked 2/3, moved 1/3, healthy 0/3"]);
+        assert_eq!(steps(&status, 0), ["  and 1 more database"]);
     }
 }

@@ -90,7 +90,7 @@ async fn print(api: &Api, runs: &[Stored]) -> Result<(), Failure> {
     for Stored { run, .. } in runs {
         let mut lines = vec![progress::headline(&run.name, &run.status)];
         if runs.len() == 1 || !has_ended(run) {
-            lines.extend(progress::steps(&run.status));
+            lines.extend(progress::steps(&run.status, usize::MAX));
         }
         lines.extend(undriven(api, run).await);
         lines.extend((!run.status.waits.is_empty()).then(|| "Waiting for:".into()));

@@ -1,6 +1,6 @@
 //! A status as lines of text.
 
-use repot_api::migration::{NodeMigrationStatus, PhaseProgress, Wait};
+use repot_api::migration::{DatabasePhase, DatabaseProgress, NodeMigrationStatus, PhaseProgress, Wait};
 use repot_api::{Finding, Span, Time};
 use repot_core::prose::count;
 
@@ -20,12 +20,27 @@ pub fn headline(name: &str, status: &NodeMigrationStatus) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-pub fn steps(status: &NodeMigrationStatus) -> Vec<String> {
+pub fn steps(status: &NodeMigrationStatus, most_databases: usize) -> Vec<String> {
     let line = |PhaseProgress { name, done, total }: &PhaseProgress| {
         let filled = (u64::from(*done) * BAR).checked_div((*total).into()).unwrap_or(BAR).min(BAR);
         format!("  {name:<10} [{:<width$}] {done}/{total}", "#".repeat(filled as usize), width = BAR as usize)
     };
-    status.phases.iter().map(line).collect()
+    status.phases.iter().map(line).chain(databases(status, most_databases)).collect()
+}
+
+fn databases(status: &NodeMigrationStatus, most: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    for DatabaseProgress { database, phases } in status.databases.iter().take(most) {
+        lines.push(format!("  {database}"));
+        lines.extend(phases.iter().map(|phase| format!("    {:<12} {}", phase.name, counts(phase))));
+    }
+    let more = status.databases.len().saturating_sub(most);
+    lines.extend((more > 0).then(|| format!("  and {}", count(more, "more database"))));
+    lines
+}
+
+pub fn counts(DatabasePhase { total, asked, moved, healthy, .. }: &DatabasePhase) -> String {
+    format!("asked {asked}/{total}, moved {moved}/{total}, healthy {healthy}/{total}")
 }
 
 pub fn wait(wait: &Wait, now: Time) -> [String; 2] {
