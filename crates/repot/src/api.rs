@@ -88,6 +88,8 @@ pub enum Verb {
     Create,
     Replace,
     MergePatch,
+    /// Refused, not pruned, where the schema lacks one of its fields.
+    StrictMergePatch,
     JsonPatch,
     Delete,
 }
@@ -146,12 +148,16 @@ impl Api {
         let (method, format) = match verb {
             Verb::Create => (Method::POST, "application/json"),
             Verb::Replace => (Method::PUT, "application/json"),
-            Verb::MergePatch => (Method::PATCH, "application/merge-patch+json"),
+            Verb::MergePatch | Verb::StrictMergePatch => (Method::PATCH, "application/merge-patch+json"),
             Verb::JsonPatch => (Method::PATCH, "application/json-patch+json"),
             Verb::Delete => (Method::DELETE, "application/json"),
         };
-        let manager = if method == Method::DELETE { "" } else { "&fieldManager=repot" };
-        let request = Request::builder().method(method).uri(format!("{path}?{SERVER_PATIENCE}{manager}"));
+        let options = match verb {
+            Verb::Delete => "",
+            Verb::StrictMergePatch => "&fieldManager=repot&fieldValidation=Strict",
+            _ => "&fieldManager=repot",
+        };
+        let request = Request::builder().method(method).uri(format!("{path}?{SERVER_PATIENCE}{options}"));
         let request = request.header(CONTENT_TYPE, format).header(ACCEPT, "application/json");
         let request = request.body(Body::from(body.to_string().into_bytes()));
         within(PATIENCE, async { text(accepted(self.send(request).await?).await?).await }).await
@@ -184,7 +190,8 @@ impl Api {
         }
     }
 
-    async fn send(&self, request: http::Result<Request<Body>>) -> Result<Response<Body>, CallError> {
+    /// Any request, with its answer left to the caller.
+    pub async fn send(&self, request: http::Result<Request<Body>>) -> Result<Response<Body>, CallError> {
         let request = request.map_err(|error| CallError::Answered { code: 400, message: error.to_string() })?;
         self.0.client.send(request).await.map_err(|error| match self.0.explain("answer", &error) {
             ClusterError::Unreachable { cause, .. } => CallError::Unanswered(cause),

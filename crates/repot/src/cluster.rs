@@ -1,5 +1,6 @@
 //! A connection to one cluster, and the requests that need no engine.
 
+mod catalogue;
 mod config;
 pub mod definitions;
 mod error;
@@ -7,6 +8,7 @@ mod list;
 
 use std::time::Duration;
 
+pub use catalogue::Catalogue;
 pub use config::Options;
 pub use error::{ClusterError, Denial};
 use k8s_openapi::apimachinery::pkg::version::Info;

@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 
 use repot_core::model::{Key, Kind, Pod};
 use repot_core::protocol::{Action, Guard, Outcome, Request};
+use repot_core::tidb::Order;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::api::{Api, CallError, Meta, Verb, kind_path, object_path};
-use crate::journal;
 use crate::lease::Tenure;
+use crate::{journal, tidb};
 
 const REQUESTS_AT_ONCE: usize = 32;
 /// A stop that has queued for longer rests on health checks that are too old, and the planner must ask again.
@@ -23,13 +24,14 @@ const SHELF_LIFE: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Executor {
     api: Api,
+    databases: tidb::Client,
     tenure: Tenure,
     slots: Arc<Semaphore>,
 }
 
 impl Executor {
-    pub fn new(api: Api, tenure: Tenure) -> Self {
-        Self { api, tenure, slots: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)) }
+    pub fn new(api: Api, databases: tidb::Client, tenure: Tenure) -> Self {
+        Self { api, databases, tenure, slots: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)) }
     }
 
     /// Actions that still queue are not sent.
@@ -57,7 +59,7 @@ impl Executor {
                 let path = object_path(Kind::Node, &Key::global(&node.name));
                 self.write(Verb::MergePatch, &path, &bodies::mark(node, controls)).await
             }
-            Action::Evict(_) | Action::Release { .. } if queued.elapsed() > SHELF_LIFE => Outcome::Stale,
+            action if disturbs(action) && queued.elapsed() > SHELF_LIFE => Outcome::Stale,
             Action::Evict(guard) => self.evict_guarded(guard).await,
             Action::Release { pod, mark, .. } => self.patch_pod(pod, &bodies::release(pod, mark)).await,
             Action::Restore { pod, mark } => self.patch_pod(pod, &bodies::restore(pod, mark)).await,
@@ -66,7 +68,13 @@ impl Executor {
                 self.write(Verb::Create, &kind_path(Kind::Pod, &wanted.key.namespace), &pod).await
             }
             Action::RemovePlaceholder(pod) => self.evict(pod).await,
-            Action::Order { .. } | Action::Scale { .. } => Outcome::Refused("databases cannot be reached".into()),
+            Action::Order { database, endpoints, order, .. } => {
+                self.databases.order(database, endpoints, order, || self.leave()).await
+            }
+            Action::Scale { part, replicas, mark } => {
+                let patch = bodies::scale(part, *replicas, mark.as_ref());
+                self.write(Verb::StrictMergePatch, &object_path(part.kind, &part.key), &patch).await
+            }
         }
     }
 
@@ -87,14 +95,26 @@ impl Executor {
         self.write(Verb::MergePatch, &object_path(Kind::Pod, &pod.key), patch).await
     }
 
+    fn leave(&self) -> Result<(), Outcome> {
+        self.tenure.holds().then_some(()).ok_or_else(|| Outcome::Refused("repot has lost its Lease".into()))
+    }
+
     async fn write(&self, verb: Verb, path: &str, body: &Value) -> Outcome {
-        if !self.tenure.holds() {
-            return Outcome::Refused("repot has lost its Lease".into());
+        if let Err(refusal) = self.leave() {
+            return refusal;
         }
         match self.api.write(verb, path, body).await.and_then(|object| Meta::of(&object)) {
             Ok(meta) => Outcome::Done(meta.resource_version),
             Err(error) => outcome_of(error),
         }
+    }
+}
+
+/// Whether it takes something from a running application, as an undoing never does.
+pub fn disturbs(action: &Action) -> bool {
+    match action {
+        Action::Order { order, .. } => !matches!(order, Order::AdmitLeaders(_)),
+        action => matches!(action, Action::Evict(_) | Action::Release { .. }),
     }
 }
 

@@ -15,3 +15,4 @@ pub mod lease;
 pub mod observe;
 pub mod probe;
 pub mod runs;
+pub mod tidb;

@@ -3,6 +3,7 @@
 mod feed;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use repot_core::model::{Key, Kind, Version};
 use repot_core::wire::DecodeError;
@@ -11,7 +12,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::api::Api;
-use crate::cluster::ClusterError;
+use crate::cluster::{Catalogue, ClusterError};
 
 /// A full queue holds the feeds back, so a long pass does not pile up a second copy of the cluster.
 const QUEUE: usize = 4096;
@@ -24,6 +25,8 @@ pub enum Sighting {
     ServerVersion(Version),
     /// The kind is listed and watched.
     InStep(Kind),
+    /// The user may not list the kind, which only a run that meets its operator's pods needs.
+    Withheld(Kind),
     /// The kind is being listed again, or cannot be watched.
     Behind(Kind, Option<ClusterError>),
 }
@@ -45,8 +48,10 @@ impl Observer {
         world.server_version = Version::parse(&api.cluster().server_version);
         let (sender, sightings) = mpsc::channel(QUEUE);
         let (reconnect, mut _feeds) = (watch::Sender::new(()), JoinSet::new());
+        let catalogue = Arc::new(Catalogue::default());
         for &kind in Kind::ALL {
-            _feeds.spawn(feed::Feed::new(api.clone(), kind, sender.clone(), reconnect.subscribe()).run());
+            let feed = feed::Feed::new(api.clone(), catalogue.clone(), kind, sender.clone(), reconnect.subscribe());
+            _feeds.spawn(feed.run());
         }
         let (behind, (failing, unreadable)) = (Kind::ALL.iter().copied().collect(), Default::default());
         let mut observer = Self { world, behind, failing, unreadable, sightings, reconnect, _feeds };
@@ -108,6 +113,11 @@ impl Observer {
                 self.behind.remove(&kind);
                 self.failing.remove(&kind);
                 self.world.known_kinds.insert(kind);
+            }
+            Sighting::Withheld(kind) => {
+                self.behind.remove(&kind);
+                self.failing.remove(&kind);
+                self.world.known_kinds.remove(&kind);
             }
             Sighting::Behind(kind, error) => {
                 self.behind.insert(kind);

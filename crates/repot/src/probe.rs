@@ -10,13 +10,15 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 pub use rehearsal::rehearse_live;
-use repot_api::Name;
+use repot_api::{Name, ObjectRef};
 use repot_core::model::{Kind, Object, Pod};
-use repot_core::protocol::{Check, Verdict};
+use repot_core::protocol::{Check, Fact, Verdict};
+use repot_core::tidb::{Endpoint, PdReport};
 use repot_core::wire;
 use tokio::sync::Semaphore;
 
 use crate::api::{Api, CallError, kind_path};
+use crate::tidb;
 
 const CHECKS_AT_ONCE: usize = 32;
 const CHECK_PATIENCE: Duration = Duration::from_secs(3);
@@ -26,28 +28,40 @@ const MOST_NODE_LISTS: usize = 8;
 #[derive(Clone)]
 pub struct Prober {
     api: Api,
+    databases: tidb::Client,
     /// Apart from the executor's, so that checks that hang hold up no write.
     slots: Arc<Semaphore>,
+    report_slots: Arc<Semaphore>,
     conditions: Arc<condition::Conditions>,
 }
 
 impl Prober {
     pub fn new(api: Api) -> Self {
-        Self { api, slots: Arc::new(Semaphore::new(CHECKS_AT_ONCE)), conditions: Arc::default() }
+        let slots = || Arc::new(Semaphore::new(CHECKS_AT_ONCE));
+        let databases = tidb::Client::new(api.clone());
+        Self { api, databases, slots: slots(), report_slots: slots(), conditions: Arc::default() }
     }
 
-    pub async fn health(&self, pod: &Pod, check: &Check) -> Verdict {
+    pub fn databases(&self) -> &tidb::Client {
+        &self.databases
+    }
+
+    pub async fn health(&self, pod: &Pod, check: &Check) -> Fact {
         let _slot = self.slots.acquire().await;
-        let verdict = async {
-            match check {
-                Check::Http { port, path } if self.api.cluster().inside => http::directly(pod, *port, path).await,
-                Check::Http { port, path } => http::through_proxy(&self.api, pod, *port, path).await,
-                Check::Tidb(_) => Verdict::Unreachable("databases cannot be reached".into()),
-                Check::Condition(check) => self.conditions.check(&self.api, pod, check).await,
+        match check {
+            Check::Http { port, path } if self.api.cluster().inside => timely(http::directly(pod, *port, path)).await,
+            Check::Http { port, path } => timely(http::through_proxy(&self.api, pod, *port, path)).await,
+            Check::Condition(check) => timely(self.conditions.check(&self.api, pod, check)).await,
+            Check::Tidb(endpoint) => {
+                let (verdict, role) = self.databases.member(endpoint).await;
+                Fact::Member(verdict, role)
             }
-        };
-        let late = |_| Verdict::Unreachable(format!("no answer came within {}s", CHECK_PATIENCE.as_secs()));
-        tokio::time::timeout(CHECK_PATIENCE, verdict).await.unwrap_or_else(late)
+        }
+    }
+
+    pub async fn pd(&self, database: &ObjectRef, endpoints: &[Endpoint]) -> Result<Arc<PdReport>, String> {
+        let _slot = self.report_slots.acquire().await;
+        self.databases.report(database, endpoints).await.map(Arc::new)
     }
 
     pub async fn occupants(&self, nodes: &[Name]) -> Result<Vec<Arc<Pod>>, CallError> {
@@ -67,6 +81,11 @@ impl Prober {
         self.api.list(&kind_path(Kind::Pod, ""), ("fieldSelector", selector), keep).await?;
         Ok(pods)
     }
+}
+
+async fn timely(verdict: impl Future<Output = Verdict>) -> Fact {
+    let late = |_| Verdict::Unreachable(format!("no answer came within {}s", CHECK_PATIENCE.as_secs()));
+    Fact::Health(tokio::time::timeout(CHECK_PATIENCE, verdict).await.unwrap_or_else(late))
 }
 
 pub(crate) fn decode_pod(json: &str) -> Result<Arc<Pod>, CallError> {

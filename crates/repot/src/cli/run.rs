@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal, Write};
 
 use clap::Args;
 use clap::builder::Resettable;
-use repot_api::migration::{NodeMigration, NodeMigrationSpec, Phase};
+use repot_api::migration::{NodeMigration, Phase};
 use repot_api::{Name, Span};
 use repot_core::prose::count;
 use repot_core::world::World;
@@ -83,7 +83,7 @@ impl Run {
     /// nothing to do.
     async fn prepare(&self, api: &Api, world: World, start: &mut Start) -> Result<Option<bool>, Failure> {
         let (name, spec) = (start.name.clone(), start.spec.clone());
-        let mut clear = false;
+        let (needs, mut clear) = (access::needs(&world, &spec, api.cluster().inside), false);
         if spec.abort {
             output::note(format!("The run {name} was told to abort, so this takes back its changes."));
         } else {
@@ -98,7 +98,7 @@ impl Run {
             clear = rehearsal.blockers.is_empty();
             start.resumes = rehearsal.resumes;
         }
-        require_permissions(api, &spec).await?;
+        require_permissions(api, &needs).await?;
         self.confirm(api.cluster(), start).await?;
         Ok(Some(clear))
     }
@@ -140,8 +140,9 @@ async fn install_definitions(cluster: &Cluster) -> Result<(), Failure> {
     }
 }
 
-async fn require_permissions(api: &Api, spec: &NodeMigrationSpec) -> Result<(), Failure> {
-    let lacking = access::lacking(api, spec).await?;
+async fn require_permissions(api: &Api, needs: &[access::Need]) -> Result<(), Failure> {
+    let mut lacking = access::lacking(api, needs).await?;
+    lacking.dedup();
     if lacking.is_empty() {
         return Ok(());
     }

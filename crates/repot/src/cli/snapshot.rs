@@ -4,8 +4,8 @@ use clap::Args;
 use repot_core::wire;
 
 use super::{Connection, Failure, output};
-use crate::clock;
 use crate::input::SnapshotInfo;
+use crate::{access, clock};
 
 const DETAILS: &str = "\
 The snapshot holds only the fields that repot reads: names, labels, requests, placement rules and states.
@@ -24,8 +24,12 @@ impl Snapshot {
     /// Prints nothing until everything has been read, so that a failure leaves no partial snapshot.
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let cluster = connection.connect().await?;
-        let info = SnapshotInfo::new(&cluster.server_version, clock::now().whole_seconds());
-        let items = cluster.list_all(|kind, json| Ok(wire::reduce(kind, json)?.to_string())).await?;
+        let taken_at = clock::now().whole_seconds();
+        let (kinds, items) = cluster.list_all(|kind, json| Ok(wire::reduce(kind, json)?.to_string())).await?;
+        if let Some(withheld) = access::withheld(&kinds) {
+            output::note(format!("The snapshot lacks {withheld}, which this user may not list."));
+        }
+        let info = SnapshotInfo::new(&cluster.server_version, taken_at, kinds);
         output::data(|out| {
             writeln!(out, r#"{{"apiVersion":"v1","kind":"List","items":["#)?;
             serde_json::to_writer(&mut *out, &info)?;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use repot_api::Span;
+use repot_core::model::Kind;
 use repot_core::prose::{excerpt, list};
 
 const LONGEST_QUOTE: usize = 400;
@@ -25,6 +26,8 @@ pub enum ClusterError {
     Credentials { address: String, cause: String },
     #[error("{0}")]
     Forbidden(Denial),
+    #[error("{pod} belongs to TiDB, so the run needs the permission to list and watch {kinds} across the cluster")]
+    TidbWithheld { pod: String, kinds: String },
     #[error("the cluster at {address} would not {doing}: {message} (HTTP {code})")]
     Refused { address: String, doing: String, code: u16, message: String },
     #[error("cannot read {what} from the cluster: {problem}")]
@@ -75,6 +78,11 @@ impl ClusterError {
     pub(super) fn silent(address: &str, waited: Duration) -> Self {
         let waited = Span::millis(waited.as_millis().try_into().unwrap_or(u64::MAX));
         Self::Unreachable { address: address.into(), cause: format!("no answer within {waited}") }
+    }
+
+    /// A user who may not list an operator's objects can still move every pod that is not that operator's.
+    pub fn withholds(&self, kind: Kind) -> bool {
+        kind.is_tidb() && matches!(self, Self::Forbidden(_))
     }
 
     /// One error for two, which names every resource when both are denials of the same kind.

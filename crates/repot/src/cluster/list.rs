@@ -1,5 +1,7 @@
 //! Reading whole kinds, a page at a time.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use futures::future::join_all;
 use kube::api::ListParams;
 use repot_core::model::{Kind, Version};
@@ -8,7 +10,7 @@ use repot_core::world::World;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Cluster, ClusterError};
+use super::{Catalogue, Cluster, ClusterError};
 
 const PAGE_SIZE: u32 = 500;
 
@@ -31,7 +33,7 @@ pub fn collection_path(kind: Kind) -> String {
     format!("{}/{}", group_path(kind), kind.plural())
 }
 
-fn group_path(kind: Kind) -> String {
+pub(super) fn group_path(kind: Kind) -> String {
     format!("/{}/{}", if kind.group().is_empty() { "api" } else { "apis" }, kind.api_version())
 }
 
@@ -57,29 +59,37 @@ impl Cluster {
         }
     }
 
-    /// Every object of every kind as `convert` leaves it, in the order of [`Kind::ALL`].
+    /// The kinds that could be listed, and their objects as `convert` leaves them, in the order of [`Kind::ALL`].
     pub async fn list_all<T>(
         &self,
         convert: impl Fn(Kind, &str) -> Result<T, DecodeError>,
-    ) -> Result<impl Iterator<Item = T>, ClusterError> {
-        let convert = &convert;
+    ) -> Result<(BTreeSet<Kind>, impl Iterator<Item = T>), ClusterError> {
+        let (convert, catalogue) = (&convert, &Catalogue::default());
         let lists = join_all(Kind::ALL.iter().map(|&kind| async move {
             let mut items = Vec::new();
-            self.list(kind, |json| convert(kind, json.get()).map(|item| items.push(item))).await?;
-            Ok(items)
+            if !catalogue.lacks(self, kind).await {
+                self.list(kind, |json| convert(kind, json.get()).map(|item| items.push(item))).await?;
+            }
+            Ok::<_, ClusterError>(items)
         }));
-        let (mut done, mut errors) = (Vec::new(), Vec::new());
-        for list in lists.await {
-            list.map_or_else(|error| errors.push(error), |items| done.push(items));
+        let (mut done, mut errors) = (BTreeMap::new(), Vec::new());
+        for (&kind, list) in Kind::ALL.iter().zip(lists.await) {
+            match list {
+                Ok(items) => drop(done.insert(kind, items)),
+                Err(error) if error.withholds(kind) => {}
+                Err(error) => errors.push(error),
+            }
         }
-        errors.into_iter().reduce(ClusterError::and).map_or_else(|| Ok(done.into_iter().flatten()), Err)
+        match errors.into_iter().reduce(ClusterError::and) {
+            Some(error) => Err(error),
+            None => Ok((done.keys().copied().collect(), done.into_values().flatten())),
+        }
     }
 
     pub async fn read_world(&self) -> Result<World, ClusterError> {
-        let mut world = World::default();
-        world.extend(self.list_all(wire::decode).await?);
-        world.server_version = Version::parse(&self.server_version);
-        world.known_kinds = Kind::ALL.iter().copied().collect();
+        let ((kinds, objects), mut world) = (self.list_all(wire::decode).await?, World::default());
+        world.extend(objects);
+        (world.server_version, world.known_kinds) = (Version::parse(&self.server_version), kinds);
         Ok(world)
     }
 
@@ -91,13 +101,9 @@ impl Cluster {
         match self.get(&doing, &request.uri().to_string()).await {
             Err(ClusterError::Refused { code: 404, .. }) if may_be_absent => Ok(None),
             // Permissions are checked first, so a kind that does not exist can be forbidden too.
-            Err(ClusterError::Forbidden(_)) if may_be_absent && self.lacks_group(kind).await => Ok(None),
+            Err(ClusterError::Forbidden(_)) if may_be_absent && self.lacks(kind).await => Ok(None),
             reply => reply.map(Some),
         }
-    }
-
-    async fn lacks_group(&self, kind: Kind) -> bool {
-        matches!(self.get("list its kinds", &group_path(kind)).await, Err(ClusterError::Refused { code: 404, .. }))
     }
 }
 

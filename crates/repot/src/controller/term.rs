@@ -16,11 +16,11 @@ use super::Clearance;
 use super::scribe::Scribe;
 use crate::api::{Api, CallError};
 use crate::clock::Clock;
-use crate::execute::Executor;
-use crate::journal;
+use crate::execute::{Executor, disturbs};
 use crate::lease::Tenure;
 use crate::observe::Observer;
 use crate::probe::{Prober, rehearse_live};
+use crate::{access, journal};
 
 /// Someone who took longer to say yes gets a second rehearsal.
 const CLEARANCE_LASTS: Duration = Duration::from_secs(30);
@@ -47,7 +47,8 @@ pub(super) struct Term {
 
 impl Term {
     pub fn new(api: Api, tenure: Tenure) -> Self {
-        let (executor, prober) = (Executor::new(api.clone(), tenure.clone()), Prober::new(api.clone()));
+        let prober = Prober::new(api.clone());
+        let executor = Executor::new(api.clone(), prober.databases().clone(), tenure.clone());
         let (planner, scribes, writes, reads) = Default::default();
         Self { api, tenure, clock: Clock::start(), planner, executor, prober, scribes, writes, reads }
     }
@@ -122,7 +123,9 @@ impl Term {
     pub fn plan(&mut self, observer: &Observer, clearances: &mut BTreeMap<Name, Clearance>) -> Option<Instant> {
         let world = observer.world();
         let plan = self.planner.plan(world, self.clock.now());
-        let blind = observer.blind_spot().map(|error| error.to_string());
+        let mut specs = self.scribes.keys().filter_map(|name| world.migration(name)?.spec.as_ref().ok());
+        let unseen = || specs.find_map(|spec| access::require_sight(world, spec).err());
+        let blind = observer.blind_spot().or_else(unseen).map(|error| error.to_string());
         plan.actions.into_iter().for_each(|request| self.act(request, blind.as_ref()));
         for request in plan.probes {
             match (&request.what, &blind) {
@@ -140,7 +143,7 @@ impl Term {
 
     /// With an object missing from the World, no stop is known to be safe. Undoing goes on.
     fn act(&mut self, request: Request<Action>, blind: Option<&String>) {
-        let refusal = blind.filter(|_| matches!(request.what, Action::Evict(_) | Action::Release { .. })).cloned();
+        let refusal = blind.filter(|_| disturbs(&request.what)).cloned();
         let executor = self.executor.clone();
         self.writes.spawn(async move {
             let outcome = match refusal {
@@ -162,9 +165,11 @@ impl Term {
             let failed = |error: CallError| Fact::Failed(error.to_string());
             let fact = match &request.what {
                 Probe::Journal => journal::read(&api, &request.run_uid).await.map_or_else(failed, Fact::Journal),
-                Probe::Health { pod, check } => Fact::Health(prober.health(pod, check).await),
+                Probe::Health { pod, check } => prober.health(pod, check).await,
                 Probe::Occupants(nodes) => prober.occupants(nodes).await.map_or_else(failed, Fact::Occupants),
-                Probe::Pd { .. } => Fact::Failed("databases cannot be reached".into()),
+                Probe::Pd { database, endpoints } => {
+                    prober.pd(database, endpoints).await.map_or_else(Fact::Failed, Fact::Pd)
+                }
                 Probe::Rehearsal => rehearse(&api, world.unwrap_or_default(), &request.run).await,
             };
             Reply::Probed(request, fact)

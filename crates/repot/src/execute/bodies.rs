@@ -1,7 +1,7 @@
-//! The patches on nodes and pods. Each names its resource version, and only the fields that change.
+//! The patches on nodes, pods and TiDB objects. Each names its resource version, and only the fields that change.
 
-use repot_api::marks::{AUTOSCALER_HOLDS, NODE_MARKS, SPARE_MARK, SpareMark};
-use repot_core::model::{Node, NodeControls, Pod, TEMPLATE_HASH};
+use repot_api::marks::{AUTOSCALER_HOLDS, EXTRA_MARK, ExtraMark, NODE_MARKS, SPARE_MARK, SpareMark};
+use repot_core::model::{Node, NodeControls, Part, Pod, TEMPLATE_HASH};
 use serde_json::{Value, json};
 
 pub(super) fn mark(node: &Node, wanted: &NodeControls) -> Value {
@@ -38,6 +38,16 @@ fn relabel(pod: &Pod, hash: Option<&str>, mark: Option<String>) -> Value {
         "labels": {TEMPLATE_HASH: hash},
         "annotations": {SPARE_MARK: mark},
     }})
+}
+
+/// The mark is on the object itself. Operator v2 restarts pods at any edit of a template's or an instance's metadata.
+pub(super) fn scale(part: &Part, replicas: u32, mark: Option<&ExtraMark>) -> Value {
+    let mut patch = json!({"metadata": {
+        "resourceVersion": part.resource_version,
+        "annotations": {EXTRA_MARK: mark.map(|mark| json!(mark).to_string())},
+    }});
+    *part.replicas_path().into_iter().fold(&mut patch, |object, field| &mut object[field]) = json!(replicas);
+    patch
 }
 
 pub(super) fn eviction(pod: &Pod) -> Value {

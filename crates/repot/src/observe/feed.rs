@@ -1,6 +1,7 @@
 //! The list and watch of one kind.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
@@ -17,11 +18,13 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Sighting;
 use crate::api::{Api, CallError, Meta, Status, escaped, kind_path, parse};
-use crate::cluster::ClusterError;
+use crate::cluster::{Catalogue, ClusterError};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 const LOOK_FOR_DEFINITION: Duration = Duration::from_secs(5);
+/// Most clusters never get a TiDB operator.
+const LOOK_FOR_OPERATOR: Duration = Duration::from_secs(60);
 /// Bookmarks come every minute, so a longer silence may be a dead connection.
 const SILENCE: Duration = Duration::from_secs(90);
 
@@ -37,6 +40,7 @@ struct Event<'a> {
 
 pub(super) struct Feed {
     api: Api,
+    catalogue: Arc<Catalogue>,
     kind: Kind,
     sightings: mpsc::Sender<Sighting>,
     reconnect: watch::Receiver<()>,
@@ -47,8 +51,14 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    pub fn new(api: Api, kind: Kind, sightings: mpsc::Sender<Sighting>, reconnect: watch::Receiver<()>) -> Self {
-        Self { api, kind, sightings, reconnect, known: HashSet::new(), version: None, in_step: false }
+    pub fn new(
+        api: Api,
+        catalogue: Arc<Catalogue>,
+        kind: Kind,
+        sightings: mpsc::Sender<Sighting>,
+        reconnect: watch::Receiver<()>,
+    ) -> Self {
+        Self { api, catalogue, kind, sightings, reconnect, known: HashSet::new(), version: None, in_step: false }
     }
 
     pub async fn run(mut self) {
@@ -75,10 +85,19 @@ impl Feed {
     async fn follow(&mut self) -> Result<(), Option<ClusterError>> {
         self.reconnect.mark_unchanged();
         if self.version.is_none() {
-            self.list().await.map_err(Some)?;
+            match self.list().await {
+                Err(error) if error.withholds(self.kind) && self.known.is_empty() => {
+                    self.in_step = false;
+                    self.tell(Sighting::Withheld(self.kind)).await;
+                    self.pause().await;
+                    return Ok(());
+                }
+                listed => listed.map_err(Some)?,
+            }
         }
         let Some(version) = self.version.clone() else {
-            self.await_definition().await;
+            self.catch_up().await;
+            self.pause().await;
             return Ok(());
         };
         self.watch(&version).await.map_err(|error| {
@@ -91,9 +110,10 @@ impl Feed {
         })
     }
 
-    async fn await_definition(&mut self) {
-        self.catch_up().await;
-        let _ = timeout(LOOK_FOR_DEFINITION, self.reconnect.changed()).await;
+    /// Before the next look for a kind that cannot be watched.
+    async fn pause(&mut self) {
+        let pause = if self.kind.is_tidb() { LOOK_FOR_OPERATOR } else { LOOK_FOR_DEFINITION };
+        let _ = timeout(pause, self.reconnect.changed()).await;
     }
 
     async fn catch_up(&mut self) {
@@ -105,7 +125,11 @@ impl Feed {
     /// A kind that the cluster does not serve has no objects, and no version.
     async fn list(&mut self) -> Result<(), ClusterError> {
         let (kind, mut found) = (self.kind, Vec::new());
-        let version = self.api.cluster().list(kind, |json| sight(kind, json.get()).map(|one| found.push(one))).await?;
+        let cluster = self.api.cluster();
+        let version = match self.catalogue.lacks(cluster, kind).await {
+            true => None,
+            false => cluster.list(kind, |json| sight(kind, json.get()).map(|one| found.push(one))).await?,
+        };
         let before = std::mem::take(&mut self.known);
         for (key, sighting) in found {
             self.known.insert(key);

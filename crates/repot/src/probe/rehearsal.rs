@@ -1,18 +1,24 @@
 //! A rehearsal that is told what only a live cluster can say.
 
-use futures::future::join_all;
-use repot_api::Name;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::{join, join_all};
 use repot_api::migration::NodeMigrationSpec;
-use repot_core::migration::first_checks;
+use repot_api::{Name, ObjectRef};
+use repot_core::migration::{first_checks, first_reports};
+use repot_core::model::Pod;
+use repot_core::protocol::{Check, Fact};
+use repot_core::tidb::Endpoint;
 use repot_core::world::World;
 use repot_sim::{Rehearsal, Scenario, rehearse};
 
 use super::Prober;
 use crate::api::Api;
 use crate::cluster::{Cluster, ClusterError};
-use crate::{clock, journal};
+use crate::{access, clock, journal};
 
-/// Tries the health checks, and resumes the stored run of that name if it has the same pools. It writes nothing.
+/// Tries the health checks, asks each PD, and resumes the stored run of that name if it has the same pools. It writes nothing.
 pub async fn rehearse_live(
     cluster: &Cluster,
     world: World,
@@ -20,18 +26,35 @@ pub async fn rehearse_live(
     spec: &NodeMigrationSpec,
     lost_zone: Option<Name>,
 ) -> Result<Rehearsal, ClusterError> {
+    access::require_sight(&world, spec)?;
     let api = Api::new(cluster.clone());
     let stored = world.migration(name).filter(|run| run.spec.as_ref().map_or(true, |it| it.pools == spec.pools));
     let journal = match stored {
         Some(run) => journal::read(&api, &run.uid).await.map_err(|error| api.explain("list the journal", error))?,
         None => Vec::new(),
     };
-    let prober = &Prober::new(api);
-    let checks = first_checks(&world, spec).into_iter();
-    let verdicts =
-        join_all(checks.map(async |(pod, check)| (pod.uid.clone(), prober.health(&pod, &check).await))).await;
-    let scenario = Scenario { verdicts: Some(verdicts.into_iter().collect()), journal, lost_zone, ..Scenario::at(clock::now()) };
+    let scenario = Scenario { journal, lost_zone, ..try_probes(&Prober::new(api), &world, spec).await };
     let (name, spec) = (name.clone(), spec.clone());
     let rehearsal = tokio::task::spawn_blocking(move || rehearse(world, &name, &spec, scenario)).await;
     Ok(rehearsal.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())))
+}
+
+async fn try_probes(prober: &Prober, world: &World, spec: &NodeMigrationSpec) -> Scenario {
+    let check = async |(pod, check): (Arc<Pod>, Check)| (pod.uid.clone(), prober.health(&pod, &check).await);
+    let ask = async |(database, endpoints): (ObjectRef, Vec<Endpoint>)| {
+        let report = prober.pd(&database, &endpoints).await;
+        (database, report)
+    };
+    let checks = join_all(first_checks(world, spec).into_iter().map(check));
+    let (facts, reports) = join(checks, join_all(first_reports(world, spec).into_iter().map(ask))).await;
+    let (mut verdicts, mut roles) = (BTreeMap::new(), BTreeMap::new());
+    for (uid, fact) in facts {
+        if let Fact::Member(_, role) = &fact {
+            roles.insert(uid.clone(), role.clone());
+        }
+        if let Fact::Health(verdict) | Fact::Member(verdict, _) = fact {
+            verdicts.insert(uid, verdict);
+        }
+    }
+    Scenario { verdicts: Some(verdicts), roles, reports: reports.into_iter().collect(), ..Scenario::at(clock::now()) }
 }

@@ -25,14 +25,14 @@ pub struct SnapshotInfo {
 impl SnapshotInfo {
     pub(super) const KIND: &str = "SnapshotInfo";
 
-    pub fn new(server_version: &str, taken_at: Time) -> Self {
+    pub fn new(server_version: &str, taken_at: Time, kinds: impl IntoIterator<Item = Kind>) -> Self {
         Self {
             api_version: API_VERSION.into(),
             kind: Self::KIND.into(),
             version: VERSION,
             server_version: server_version.into(),
             taken_at,
-            kinds: Kind::ALL.iter().map(|kind| kind.name().into()).collect(),
+            kinds: kinds.into_iter().map(|kind| kind.name().into()).collect(),
         }
     }
 

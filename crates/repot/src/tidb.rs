@@ -1,0 +1,87 @@
+//! Asks and tells the members of a TiDB database through their own HTTP APIs.
+
+mod connection;
+mod credentials;
+mod exchange;
+mod member;
+mod order;
+mod pd;
+mod transport;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use exchange::{Answer, Call, Fault};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use repot_api::tidb::Component;
+use repot_api::{Name, ObjectRef};
+use repot_core::tidb::Endpoint;
+use tokio::time::{Instant, sleep, timeout_at};
+use transport::Transport;
+
+use crate::api::Api;
+
+/// How long one member has to itself before the next is asked too. A member on a dead node never says no.
+const HEAD_START: Duration = Duration::from_millis(600);
+
+/// Its errors read the same from one try to the next, since they go into a run's status.
+#[derive(Clone)]
+pub struct Client {
+    transport: Arc<Transport>,
+    /// The UID of the member that last answered for a component of a database.
+    spokesmen: Arc<Mutex<HashMap<(ObjectRef, Component), Name>>>,
+}
+
+impl Client {
+    pub fn new(api: Api) -> Self {
+        Self { transport: Arc::new(Transport::new(api)), spokesmen: Arc::default() }
+    }
+
+    /// The first member to answer `call` with success. If none does, the error is that of the first in the list.
+    async fn first_to_answer<'a>(
+        &self,
+        database: &ObjectRef,
+        endpoints: &'a [Endpoint],
+        call: &Call,
+        deadline: Instant,
+    ) -> Result<(&'a Endpoint, Answer), String> {
+        let first = endpoints.first().ok_or("it has no running member to ask")?;
+        let key = (database.clone(), first.component);
+        let spokesman = locked(&self.spokesmen).get(&key).cloned();
+        let mut queue: Vec<&Endpoint> = endpoints.iter().collect();
+        queue.sort_by_key(|endpoint| !(endpoint.pod.is_ready() && Some(&endpoint.pod.uid) == spokesman.as_ref()));
+        let ask = |endpoint| async move { (endpoint, self.transport.get(endpoint, call).await) };
+        let (mut queue, mut asked, mut fault) = (queue.into_iter(), FuturesUnordered::new(), Fault::late());
+        let race = async {
+            loop {
+                asked.extend(queue.next().map(ask));
+                tokio::select! {
+                    reply = asked.next() => match reply? {
+                        (endpoint, Ok(answer)) => return Some((endpoint, answer)),
+                        (endpoint, Err(its)) if std::ptr::eq(endpoint, first) => fault = its,
+                        (_, Err(_)) => {}
+                    },
+                    () = sleep(HEAD_START) => {}
+                }
+            }
+        };
+        let winner = timeout_at(deadline, race).await.ok().flatten();
+        let (endpoint, answer) = winner.ok_or_else(|| fault.at(first))?;
+        locked(&self.spokesmen).insert(key, endpoint.pod.uid.clone());
+        Ok((endpoint, answer))
+    }
+}
+
+/// What these locks guard is whole between any two statements.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+async fn by<T>(deadline: Instant, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    timeout_at(deadline, work).await.unwrap_or_else(|_| Err(Fault::late()))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,114 @@
+//! Orders to PD and TiCDC. A read finds a member that answers, and the order then goes to that one, once.
+
+use std::time::Duration;
+
+use http::Method;
+use repot_api::{Name, ObjectRef};
+use repot_core::protocol::Outcome;
+use repot_core::tidb::{Endpoint, Order};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::exchange::{Answer, Call, Fault};
+use super::member::Capture;
+use super::pd::{self, EVICT_LEADER};
+use super::{Client, by};
+use crate::api::escaped;
+
+/// Together well under the ten seconds for which the planner fears that an unanswered write may yet land.
+const TO_FIND_A_MEMBER: Duration = Duration::from_secs(3);
+const TO_ANSWER: Duration = Duration::from_secs(3);
+
+#[derive(Deserialize)]
+struct Drained {
+    current_table_count: u64,
+}
+
+impl Client {
+    /// `leave` is asked at the last moment, and its error is the reason not to send.
+    pub async fn order(
+        &self,
+        database: &ObjectRef,
+        endpoints: &[Endpoint],
+        order: &Order,
+        leave: impl FnOnce() -> Result<(), Outcome>,
+    ) -> Outcome {
+        let (greeting, endpoints) = match order {
+            // The owner comes first, and no other capture can say that it has resigned.
+            Order::Resign => (Call::get("/status"), &endpoints[..endpoints.len().min(1)]),
+            Order::Drain(_) => (Call::get("/status"), endpoints),
+            _ => (pd::greeting(), endpoints),
+        };
+        let found = self.first_to_answer(database, endpoints, &greeting, Instant::now() + TO_FIND_A_MEMBER).await;
+        let (endpoint, greeting) = match found {
+            Ok(found) => found,
+            Err(words) => return Outcome::Refused(words),
+        };
+        // A capture passes the order on to the owner, so a repeat would unseat the successor.
+        match (*order == Order::Resign).then(|| greeting.json::<Capture>()) {
+            Some(Ok(capture)) if !capture.is_owner => return done(),
+            Some(Err(fault)) => return Outcome::Refused(fault.at(endpoint)),
+            _ => {}
+        }
+        if let Err(outcome) = leave() {
+            return outcome;
+        }
+        match by(Instant::now() + TO_ANSWER, self.carry_out(endpoint, order)).await {
+            Ok(outcome) => outcome,
+            Err(fault) if fault.was_sent => Outcome::Unknown(fault.at(endpoint)),
+            Err(fault) => Outcome::Refused(fault.at(endpoint)),
+        }
+    }
+
+    async fn carry_out(&self, endpoint: &Endpoint, order: &Order) -> Result<Outcome, Fault> {
+        let answer = self.transport.send(endpoint, &call(order)).await?;
+        Ok(match (order, answer.code.as_u16()) {
+            (Order::Drain(_), 200..300) if answer.json::<Drained>()?.current_table_count > 0 => Outcome::Stale,
+            (_, 200..300) => done(),
+            // There is no such scheduler, or the release is too old to drain.
+            (Order::AdmitLeaders(_) | Order::Drain(_), 404) => done(),
+            // Older releases say 500 of a scheduler that is not there.
+            (Order::AdmitLeaders(store), 500) if !self.shedding(endpoint).await?.contains(store) => done(),
+            (Order::Drain(_) | Order::Resign, 503) => Outcome::Stale,
+            (Order::Drain(_), _) => return drain_refusal(&answer),
+            _ => return Err(refusal(&answer)),
+        })
+    }
+}
+
+fn done() -> Outcome {
+    Outcome::Done(Name::default())
+}
+
+fn call(order: &Order) -> Call {
+    let (method, path, body) = match order {
+        Order::TransferLeader(to) => (Method::POST, pd::path(&format!("leader/transfer/{}", segment(to))), None),
+        Order::ShedLeaders(store) => {
+            (Method::POST, pd::path("schedulers"), Some(json!({"name": EVICT_LEADER, "store_id": store})))
+        }
+        Order::AdmitLeaders(store) => (Method::DELETE, pd::path(&format!("schedulers/{EVICT_LEADER}-{store}")), None),
+        Order::Resign => (Method::POST, "/api/v1/owner/resign".into(), None),
+        Order::Drain(id) => (Method::PUT, "/api/v1/captures/drain".into(), Some(json!({"capture_id": id}))),
+    };
+    Call::new(method, path, body)
+}
+
+/// A member's name is PD's word, and the pod proxy decodes a path before it passes it on.
+fn segment(name: &str) -> String {
+    escaped(&name.replace('/', "_").replace("..", "_")).to_string()
+}
+
+fn drain_refusal(answer: &Answer) -> Result<Outcome, Fault> {
+    match answer.text() {
+        // Its tables have nowhere to go.
+        text if text.contains("only one capture alive") => Ok(done()),
+        text if text.contains("cannot drain the owner") || text.contains("ErrCaptureNotExist") => Ok(Outcome::Stale),
+        _ => Err(refusal(answer)),
+    }
+}
+
+/// A server's error may come from a member that had passed the order on already.
+fn refusal(answer: &Answer) -> Fault {
+    Fault { words: answer.words(), was_sent: answer.code.is_server_error() }
+}

@@ -1,0 +1,107 @@
+//! PD's account of a whole database.
+
+mod replies;
+
+use std::time::Duration;
+
+use futures::try_join;
+use http::StatusCode;
+use replies::{EvictLeader, Health, Leader, Replication, Rule, Stores};
+use repot_api::ObjectRef;
+use repot_core::tidb::{Endpoint, PdReport, PlacementRule};
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+
+use super::exchange::{Call, Fault};
+use super::{Client, by};
+
+/// PD itself waits three seconds for a member that does not answer.
+const PATIENCE: Duration = Duration::from_millis(4500);
+/// Room for about ten thousand stores.
+const LONGEST_STORES: usize = 16 << 20;
+const LONGEST_RULES: usize = 2 << 20;
+/// The count comes before the regions, so a long list is cut short.
+const HEAD_OF_REGIONS: usize = 32 << 10;
+
+pub(super) const EVICT_LEADER: &str = "evict-leader-scheduler";
+
+pub(super) fn path(rest: &str) -> String {
+    format!("/pd/api/v1/{rest}")
+}
+
+/// Every member passes questions on to the leader, so one that answers this can answer all.
+pub(super) fn greeting() -> Call {
+    Call::get(path("leader"))
+}
+
+impl Client {
+    pub async fn report(&self, database: &ObjectRef, endpoints: &[Endpoint]) -> Result<PdReport, String> {
+        let deadline = Instant::now() + PATIENCE;
+        let (pd, greeting) = self.first_to_answer(database, endpoints, &greeting(), deadline).await?;
+        let report = async {
+            let leader = greeting.json::<Option<Leader>>()?.map(|leader| leader.name).filter(|name| !name.is_empty());
+            Ok(PdReport { leader, ..self.ask_all(pd).await? })
+        };
+        by(deadline, report).await.map_err(|fault| fault.at(pd))
+    }
+
+    /// In four lanes, since each may cost a port-forward.
+    async fn ask_all(&self, pd: &Endpoint) -> Result<PdReport, Fault> {
+        let members = self.json::<Vec<Health>>(pd, Call::get(path("health")));
+        let stores = async {
+            let stores: Stores = self.json(pd, Call::get(path("stores")).up_to(LONGEST_STORES)).await?;
+            Ok((stores.without_tombstones(), self.count(pd, "count").await?, self.shedding(pd).await?))
+        };
+        let peers = async {
+            let (miss, down) = (self.count(pd, "check/miss-peer").await?, self.count(pd, "check/down-peer").await?);
+            Ok((miss, down, self.count(pd, "check/pending-peer").await?))
+        };
+        let (members, (stores, regions, shedding), (miss_peer, down_peer, pending_peer), (max_replicas, rules)) =
+            try_join!(members, stores, peers, self.placement(pd))?;
+        Ok(PdReport {
+            leader: None,
+            members: members.into_iter().map(Into::into).collect(),
+            stores,
+            regions,
+            miss_peer,
+            down_peer,
+            pending_peer,
+            shedding,
+            max_replicas,
+            rules,
+        })
+    }
+
+    async fn json<T: DeserializeOwned>(&self, pd: &Endpoint, call: Call) -> Result<T, Fault> {
+        self.transport.get(pd, &call).await?.json()
+    }
+
+    async fn count(&self, pd: &Endpoint, which: &str) -> Result<u64, Fault> {
+        let answer =
+            self.transport.get(pd, &Call::get(path(&format!("regions/{which}"))).up_to(HEAD_OF_REGIONS)).await?;
+        replies::count(&answer.body).ok_or_else(|| answer.garbled())
+    }
+
+    /// One scheduler serves all stores, and its settings exist only while it does.
+    pub(super) async fn shedding(&self, pd: &Endpoint) -> Result<Vec<u64>, Fault> {
+        let names: Option<Vec<String>> = self.json(pd, Call::get(path("schedulers"))).await?;
+        if !names.iter().flatten().any(|name| name == EVICT_LEADER) {
+            return Ok(Vec::new());
+        }
+        match self.transport.send(pd, &Call::get(path(&format!("scheduler-config/{EVICT_LEADER}/list")))).await? {
+            answer if answer.code == StatusCode::NOT_FOUND => Ok(Vec::new()),
+            answer => Ok(answer.success()?.json::<EvictLeader>()?.stores()),
+        }
+    }
+
+    async fn placement(&self, pd: &Endpoint) -> Result<(u32, Vec<PlacementRule>), Fault> {
+        let settings: Replication = self.json(pd, Call::get(path("config/replicate"))).await?;
+        if !settings.has_rules() {
+            return Ok((settings.max_replicas, vec![settings.as_rule()]));
+        }
+        let answer = self.transport.get(pd, &Call::get(path("config/rules")).up_to(LONGEST_RULES)).await?;
+        // Rules only ever prove that stores may stop together. Too many to read prove nothing, and hold nothing up.
+        let rules: Option<Vec<Rule>> = if answer.is_whole { answer.json()? } else { None };
+        Ok((settings.max_replicas, rules.into_iter().flatten().map(Into::into).collect()))
+    }
+}

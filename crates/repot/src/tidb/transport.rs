@@ -1,0 +1,101 @@
+//! The way to a member. The pod proxy cannot present a client certificate, so from outside TLS takes a port-forward.
+//! No redirect is followed.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use http::Method;
+use repot_api::Name;
+use repot_core::model::Kind;
+use repot_core::tidb::Endpoint;
+use tokio::time::Instant;
+
+use super::connection::Connection;
+use super::credentials::Credentials;
+use super::exchange::{Answer, Call, Fault, last_cause};
+use super::locked;
+use crate::api::{Api, CallError, Status, object_path};
+
+/// Shorter than the time after which load balancers drop a quiet connection without a word.
+const KEPT_IDLE: Duration = Duration::from_secs(30);
+
+/// A pod's UID and a port.
+type Place = (Name, u16);
+
+pub(super) struct Transport {
+    api: Api,
+    credentials: Credentials,
+    idle: Mutex<HashMap<Place, Vec<(Instant, Connection)>>>,
+}
+
+impl Transport {
+    pub fn new(api: Api) -> Self {
+        Self { api, credentials: Credentials::default(), idle: Mutex::default() }
+    }
+
+    /// Any answer but a success is a fault.
+    pub async fn get(&self, endpoint: &Endpoint, call: &Call) -> Result<Answer, Fault> {
+        self.send(endpoint, call).await?.success()
+    }
+
+    /// The member's own answer, whatever its code.
+    pub async fn send(&self, endpoint: &Endpoint, call: &Call) -> Result<Answer, Fault> {
+        if endpoint.tls.is_none() && !self.api.cluster().inside {
+            return self.through_proxy(endpoint, call).await;
+        }
+        if let Some(connection) = self.take_idle(endpoint) {
+            match self.over(connection, endpoint, call).await {
+                // The member may have closed it a moment ago.
+                Err(fault) if !fault.was_sent || call.method == Method::GET => {}
+                result => return result,
+            }
+        }
+        let config = match &endpoint.tls {
+            Some(tls) => Some(self.credentials.of(&self.api, &tls.secret).await.map_err(Fault::unsent)?),
+            None => None,
+        };
+        let connection = Connection::open(&self.api, endpoint, config).await.map_err(Fault::unsent)?;
+        self.over(connection, endpoint, call).await
+    }
+
+    fn take_idle(&self, endpoint: &Endpoint) -> Option<Connection> {
+        let mut idle = locked(&self.idle);
+        idle.retain(|_, kept| {
+            kept.retain(|(since, connection)| since.elapsed() < KEPT_IDLE && connection.is_open());
+            !kept.is_empty()
+        });
+        Some(idle.get_mut(&place(endpoint))?.pop()?.1)
+    }
+
+    async fn over(&self, mut connection: Connection, endpoint: &Endpoint, call: &Call) -> Result<Answer, Fault> {
+        let answer = connection.send(endpoint, call).await?;
+        if answer.is_whole {
+            locked(&self.idle).entry(place(endpoint)).or_default().push((Instant::now(), connection));
+        }
+        Ok(answer)
+    }
+
+    async fn through_proxy(&self, endpoint: &Endpoint, call: &Call) -> Result<Answer, Fault> {
+        let proxy = format!("{}:{}/proxy", object_path(Kind::Pod, &endpoint.pod.key), endpoint.port);
+        let response = self.api.send(call.head(&proxy).body(call.bytes().into())).await;
+        let answer = Answer::read(call, response.map_err(|error| Fault::sent(error.to_string()))?).await?;
+        // The API server's 404 for a pod that is gone must not pass for the member's.
+        match (!answer.code.is_success()).then(|| Status::parse(answer.text())).flatten() {
+            None => Ok(answer),
+            Some(status) => Err(self.proxy_fault(answer.code.as_u16(), status.words())),
+        }
+    }
+
+    fn proxy_fault(&self, code: u16, message: String) -> Fault {
+        let words = format!("the API server's pod proxy says: {}", last_cause(&message));
+        match code {
+            401 | 403 => Fault::unsent(self.api.explain("proxy", CallError::Answered { code, message }).to_string()),
+            _ => Fault { words, was_sent: code >= 500 },
+        }
+    }
+}
+
+fn place(endpoint: &Endpoint) -> Place {
+    (endpoint.pod.uid.clone(), endpoint.port)
+}
