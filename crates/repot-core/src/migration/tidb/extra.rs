@@ -106,10 +106,11 @@ impl<'p> Visit<'_, 'p> {
     }
 
     pub(super) fn is_shares_turn(&self, member: &Member) -> Result<(), Option<Obstacle>> {
-        let elsewhere = self
-            .share_with_extra()
-            .zip(self.share_of(member))
-            .is_some_and(|(has, own)| has.part.object() != own.part.object() || has.part.extra.is_none());
+        let is_own = |share: &Share| self.share_of(member).is_some_and(|own| own.part.object() == share.part.object());
+        let elsewhere = match self.share_with_extra() {
+            Some(has) => !is_own(has) || has.part.extra.is_none(),
+            None => !self.next_share().is_some_and(is_own),
+        };
         if self.lacks_extra(member) && elsewhere { Err(None) } else { Ok(()) }
     }
 
@@ -182,11 +183,14 @@ impl<'p> Visit<'_, 'p> {
                 || self.flights().any(|flight| share.controllers.contains(&flight.intent.owner)))
     }
 
+    /// The group whose extra member has a place held for it.
+    fn next_share(&self) -> Option<&Share<'p>> {
+        self.share_with_extra().into_iter().chain(self.shares()).find(|share| self.has_tidb_to_move(share))
+    }
+
     /// Holds a place for the next extra member, and removes one that has done its work.
     pub(super) fn tend_extra(&mut self) {
-        let next = self.share_with_extra().filter(|share| self.has_tidb_to_move(share));
-        let next = next.or_else(|| self.shares().iter().find(|share| self.has_tidb_to_move(share)));
-        if let Some(share) = next.filter(|_| self.wants_extra()).cloned() {
+        if let Some(share) = self.next_share().filter(|_| self.wants_extra()).cloned() {
             self.hold_place_for_extra(&share);
         }
         let Some(share) = self.share_with_extra().filter(|share| !self.has_tidb_to_move(share)).cloned() else {
