@@ -41,6 +41,14 @@ views! {
         argo_tracking: Option<Name>,
         #[serde(rename = "tidb.tidb.pingcap.com/delete-slots")]
         tidb_delete_slots: Option<Name>,
+        #[serde(rename = "pd.tidb.pingcap.com/delete-slots")]
+        pd_delete_slots: Option<Name>,
+        #[serde(rename = "tikv.tidb.pingcap.com/delete-slots")]
+        tikv_delete_slots: Option<Name>,
+        #[serde(rename = "tiflash.tidb.pingcap.com/delete-slots")]
+        tiflash_delete_slots: Option<Name>,
+        #[serde(rename = "dm-master.tidb.pingcap.com/delete-slots")]
+        dm_master_delete_slots: Option<Name>,
     }
 
     pub(super) struct OwnerReference {

@@ -190,7 +190,15 @@ impl InstallationView {
             .node_selector
             .iter()
             .fold(self.spec.node_selector.clone(), |all, (key, value)| all.with(key, Some(value)));
-        let slots = notes.and_then(|notes| notes.tidb_delete_slots.as_ref()).filter(|_| component == Component::Tidb);
+        let slots = notes.and_then(|notes| match component {
+            Component::Tidb => notes.tidb_delete_slots.as_ref(),
+            // For these, a pod that is left out must not be taken for a member that is down.
+            Component::Pd => notes.pd_delete_slots.as_ref(),
+            Component::Tikv => notes.tikv_delete_slots.as_ref(),
+            Component::Tiflash => notes.tiflash_delete_slots.as_ref(),
+            Component::DmMaster => notes.dm_master_delete_slots.as_ref(),
+            _ => None,
+        });
         Part {
             installation: key.as_kind(kind),
             kind,
