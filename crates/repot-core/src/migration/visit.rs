@@ -242,7 +242,8 @@ impl<'a, 'p> Visit<'a, 'p> {
         let finding = |message: String| Finding::new(homeless.reason, pod.object(), message, fix);
         match (homeless.reason, method) {
             (Reason::NowhereToLand, Method::Evict) => {
-                finding(format!("no node can take its replacement: {cause}")).into()
+                let finding = finding(format!("no node can take its replacement: {cause}"));
+                Finding { fix: self.room_fix(pod, fix), ..finding }.into()
             }
             (Reason::NowhereToLand, Method::Spare) => {
                 let finding = finding(format!("no node can take its replacement while it still runs: {cause}"));

@@ -10,3 +10,4 @@ mod plans;
 mod program;
 mod samples;
 mod snapshots;
+mod tidb;

@@ -84,16 +84,17 @@ impl Visit<'_, '_> {
             }
         }
         let why = self.bedside.answer.as_ref()?.as_ref().err().filter(|_| !has_moves)?;
-        let fix = "let repot reach PD's pods, and read the client certificate where TLS is on";
-        Some(
-            Finding::new(
-                Reason::HealthCheckUnreachable,
-                self.group.key.clone(),
+        let (message, fix) = match share {
+            Some(_) => (
                 format!("PD does not answer: {why}"),
-                fix,
-            )
-            .into(),
-        )
+                "let repot reach PD's pods, and read the client certificate where TLS is on",
+            ),
+            None => (
+                "its PD does not run in this Kubernetes cluster, so nothing can show that a store may stop".into(),
+                "leave tikv and tiflash out of tidb.components, and move the stores by hand",
+            ),
+        };
+        Some(Finding::new(Reason::HealthCheckUnreachable, self.group.key.clone(), message, fix).into())
     }
 
     pub(in crate::migration) fn check_database(&self, member: &Member, way: &mut Way) {
@@ -153,6 +154,15 @@ impl Visit<'_, '_> {
             _ => return None,
         };
         Some((Reason::TooFewReplicas, message))
+    }
+
+    /// A pool of the old one's size is a node short where each TiDB keeps to a node of its own.
+    pub(in crate::migration) fn room_fix(&self, pod: &Pod, fix: &str) -> String {
+        let is_tidb = self.members_in(Component::Tidb).any(|member| member.pod.uid == pod.uid);
+        match is_tidb && self.wants_extra() {
+            true => format!("{fix}, with room for one extra TiDB during the run, or set tidb.extraReplica: false"),
+            false => fix.into(),
+        }
     }
 
     /// Where the tie to the old pool is a v2 instance's topology, no edit of a selector can cut it.
