@@ -63,12 +63,12 @@ impl Cluster {
         let Some(pod) = self.pod(&target(pod)).filter(|pod| !pod.terminating) else { return };
         let pod = self.step_down(pod, true);
         let pod = self.edit_pod(&pod, |pod| pod.terminating = true);
-        self.edit_database(&pod.key, |database| database.terminate(&pod.key));
         self.notice_terminating(&pod);
         self.shut_down(&pod);
     }
 
     pub(crate) fn shut_down(&mut self, pod: &Pod) {
+        self.edit_database(&pod.key, |database| database.terminate(&pod.key));
         let delay = if pod.node.is_some() { self.about(pod.shutdown_estimate()) } else { Span::ZERO };
         self.after(delay, Event::Stop(target(pod)));
     }

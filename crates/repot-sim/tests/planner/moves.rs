@@ -187,3 +187,17 @@ fn status_follows_kstatus_and_counts_each_phase() {
     assert_eq!((status.conditions.len(), status.progress.as_str(), status.observed_generation), (1, "3/3", 1));
     assert!(status.condition("Ready").unwrap().holds());
 }
+
+#[test]
+fn a_rehearsal_sees_a_terminating_store_stop_though_pd_still_says_that_it_is_up() {
+    use repot_api::tidb::Component::{Pd, Tikv};
+    use repot_sim::tidb::{Flavour, Sample};
+
+    let sketch = Sketch::three_zones().database(&Sample::new(Flavour::V1, "db", &[(Pd, 3), (Tikv, 3)]));
+    let mut cluster = sketch.seeded(0);
+    let store = cluster.world.pods().all().find(|pod| pod.key.name == "db-tikv-0").unwrap().clone();
+    cluster.terminate(&store);
+    let scenario = repot_sim::Scenario::asked_of(&mut cluster, &sketch.spec);
+    let plan = repot_sim::rehearse(cluster.world, &RUN.into(), &sketch.spec, scenario);
+    assert!(plan.moves.iter().any(|planned| planned.pod == "db-tikv-2"), "{plan:#?}");
+}
