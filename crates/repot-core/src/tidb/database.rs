@@ -149,6 +149,7 @@ impl<'a> Share<'a> {
         let (component, namespace, prefix) = (self.part.component, &self.part.key.namespace, self.part.prefix());
         let port = match component {
             Component::Discovery | Component::Tikv => return None,
+            Component::Tso | Component::Scheduling if self.part.is_v2() => 3379,
             Component::Pd | Component::Tso | Component::Scheduling => 2379,
             Component::Tiflash => 20292,
             Component::Tidb => 10080,
