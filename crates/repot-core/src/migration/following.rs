@@ -28,7 +28,7 @@ enum Step {
 
 impl Visit<'_, '_> {
     pub(super) fn follow_flights(&mut self) {
-        for controller in 0..self.group.controllers.len() {
+        for controller in self.flown.clone() {
             let flights = self.state.flights.of(&self.group.controllers[controller].object);
             for uid in flights.map(|flight| flight.intent.uid.clone()).collect::<Vec<_>>() {
                 match self.follow(controller, &uid) {

@@ -156,6 +156,13 @@ impl Log {
         self.push(Entry { at: now, event: Event::MoveEnded(end) }, BATCHING);
     }
 
+    /// Returns whether something about a move has yet to be stored, which it now will be without delay.
+    pub fn hasten(&mut self, now: Time) -> bool {
+        let is_behind = self.queue.iter().any(is_about_a_move);
+        self.flush_at = self.flush_at.map(|due| if is_behind { due.min(now) } else { due });
+        is_behind
+    }
+
     pub fn flush(&mut self, out: &mut Outbox) {
         let Some(due) = self.flush_at.filter(|_| !self.queue.is_empty()) else { return };
         if due > out.now || !self.write.begin(None, out.now) {

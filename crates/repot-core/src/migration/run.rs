@@ -175,7 +175,9 @@ impl State {
         if !fence {
             return self.prepare(pass);
         }
-        self.pools.enforce(pass, Goal { hold: busy, fence });
+        // A successor that found the last move still open would put the holds on every node again.
+        let hold = busy || self.log.hasten(pass.now);
+        self.pools.enforce(pass, Goal { hold, fence });
         let fenced = self.is_fenced();
         if std::mem::replace(&mut self.was_fenced, fenced) != fenced {
             self.board.touch_parked();
@@ -186,7 +188,7 @@ impl State {
             if may_start && fenced && !pass.spec.paused && !self.log.is_turning() {
                 self.take_turns(pass);
             }
-        } else if tidy && fenced && self.pools.out_of_step.is_empty() {
+        } else if !hold && tidy && fenced && self.pools.out_of_step.is_empty() {
             self.finish(pass);
         }
     }
@@ -309,7 +311,7 @@ impl State {
     fn abort(&mut self, pass: &mut Pass) {
         self.pools.enforce(pass, Goal::default());
         let is_wound_down = self.wind_down(pass, false);
-        let extras = self.remove_extras(pass);
+        let extras = self.remove_extras(pass, self.flights.len() == 0);
         self.winding_down.extend(extras);
         let may_be_scaled = self.doubt_until > pass.now && self.log.record.databases.values().any(|moved| !moved);
         pass.out.wake(may_be_scaled.then_some(self.doubt_until));
@@ -341,9 +343,11 @@ impl State {
                 self.end_flight(pass, &uid, false);
                 continue;
             };
-            // A late release would leave an orphan, and a late eviction would escape the budgets of a rollback.
+            // A late release would leave an orphan. A late eviction would escape the budgets of a rollback, or find
+            // a database without its extra TiDB.
+            let eviction_matters = moves_follow || self.log.record.databases.contains_key(&flight.intent.group);
             let may_be_released = flight.intent.method == Method::Spare && pod.spare.is_none();
-            let doubts = [(may_be_released, &flight.release), (moves_follow, &flight.eviction)];
+            let doubts = [(may_be_released, &flight.release), (eviction_matters, &flight.eviction)];
             let doubt = doubts.iter().filter(|(matters, _)| *matters).map(|(_, write)| write.doubt_until).max();
             if doubt.is_some_and(|until| until > pass.now) {
                 pass.out.wake(doubt);

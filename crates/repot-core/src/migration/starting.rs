@@ -275,6 +275,7 @@ impl Visit<'_, '_> {
         };
         self.state.log.begin_move(&intent, self.pass.now);
         self.state.flights.add(Flight::new(intent, self.pass.now));
+        self.flown.insert(member.controller);
         self.pass.ledger.set_promised(&pod.uid, true);
         self.summary.pending -= 1;
         if method == Method::Evict {

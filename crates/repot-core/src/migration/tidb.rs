@@ -2,6 +2,7 @@
 //!
 //! The visit calls in here at each point where a database differs from any other group.
 
+mod aborting;
 mod advice;
 mod barriers;
 mod chart;
@@ -39,6 +40,8 @@ pub(super) struct Bedside {
     zone_label: Option<&'static str>,
     /// What keeps the next PD member or store from beginning its move.
     gate: Option<Obstacle>,
+    /// The first component that is not over.
+    due: Option<Component>,
 }
 
 impl Bedside {
@@ -54,6 +57,11 @@ impl<'p> Visit<'_, 'p> {
 
     fn share_of(&self, member: &Member) -> Option<&Share<'p>> {
         self.shares().get(self.group.controllers[member.controller].share?)
+    }
+
+    fn members_of_share(&self, share: &Share) -> impl Iterator<Item = &Member<'p>> {
+        let index = self.shares().iter().position(|own| Arc::ptr_eq(own.part, share.part));
+        self.group.members.iter().filter(move |member| self.group.controllers[member.controller].share == index)
     }
 
     fn members_in(&self, component: Component) -> impl Iterator<Item = &Member<'p>> {

@@ -1,5 +1,6 @@
 //! One look at one group: survey its members, follow its moves, and see what is left to do.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use repot_api::journal::Method;
@@ -30,6 +31,8 @@ pub(super) struct Visit<'a, 'p> {
     pub limits: Limits<'p>,
     pub summary: Summary,
     pub bedside: Bedside,
+    /// The controllers that have had a move under way during this visit. A database may have hundreds that have not.
+    pub flown: BTreeSet<usize>,
 }
 
 /// A member that has yet to move, and that nothing bars.
@@ -56,7 +59,10 @@ impl<'a, 'p> Visit<'a, 'p> {
             None => Group::around(pass.world, pass.spec, seed, &state.flights),
         };
         let summary = Summary::following(state.board.summary(&group.key), may_start);
-        let mut visit = Self { pass, state, group, limits: Limits(Vec::new()), summary, bedside: Bedside::default() };
+        let has_flights = |index: &usize| state.flights.of(&group.controllers[*index].object).next().is_some();
+        let flown = (0..group.controllers.len()).filter(has_flights).collect();
+        let mut visit =
+            Self { pass, state, group, limits: Limits(Vec::new()), summary, bedside: Bedside::default(), flown };
         visit.read_chart();
         visit.survey();
         visit.limits = Limits::of(visit.pass.world, &visit.group, &visit.state.flights);
@@ -88,7 +94,7 @@ impl<'a, 'p> Visit<'a, 'p> {
     }
 
     pub fn flights(&self) -> impl Iterator<Item = &super::flight::Flight> {
-        self.group.controllers.iter().flat_map(|controller| self.state.flights.of(&controller.object))
+        self.flown.iter().flat_map(|index| self.state.flights.of(&self.group.controllers[*index].object))
     }
 
     fn survey(&mut self) {

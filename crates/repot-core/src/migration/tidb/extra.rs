@@ -7,21 +7,20 @@ use std::sync::Arc;
 
 use repot_api::marks::ExtraMark;
 use repot_api::tidb::Component;
-use repot_api::{Finding, Name, Reason, Time};
+use repot_api::{Finding, Name, Reason};
 
 use super::Chart;
 use crate::fit::Want;
 use crate::migration::group::Member;
 use crate::migration::obstacles::Obstacle;
 use crate::migration::outbox::Pass;
-use crate::migration::run::State;
 use crate::migration::visit::Visit;
 use crate::migration::write::Write;
 use crate::model::{ADVANCED_STATEFUL_SET, GitOps, Key, Part, Pod};
 use crate::protocol::Action;
-use crate::tidb::{Database, Share};
+use crate::tidb::Share;
 
-fn is_raised(part: &Part) -> bool {
+pub(super) fn is_raised(part: &Part) -> bool {
     part.extra.as_ref().is_some_and(|mark| part.replicas > mark.from)
 }
 
@@ -58,14 +57,14 @@ impl Chart {
         write
     }
 
-    fn remove_extra(&mut self, pass: &mut Pass, part: &Arc<Part>) -> &Write {
+    pub(super) fn remove_extra(&mut self, pass: &mut Pass, part: &Arc<Part>) -> &Write {
         self.scaling.remove(&(part.object(), true));
         let untouched = part.extra.as_ref().is_some_and(|mark| part.replicas.checked_sub(1) == Some(mark.from));
         self.scale(pass, part, part.replicas - u32::from(untouched), None)
     }
 }
 
-fn scale_failed(part: &Part, write: &Write) -> Option<Finding> {
+pub(super) fn scale_failed(part: &Part, write: &Write) -> Option<Finding> {
     let message = format!("its count of TiDB replicas cannot be changed: {}", write.error.as_ref()?);
     Some(Finding::new(Reason::WriteFailed, part.object(), message, "let repot patch it"))
 }
@@ -173,13 +172,8 @@ impl<'p> Visit<'_, 'p> {
     }
 
     fn has_tidb_to_move(&self, share: &Share) -> bool {
-        let mut members = self
-            .group
-            .members
-            .iter()
-            .filter(|member| share.controllers.contains(&self.group.controllers[member.controller].object));
         share.part.component == Component::Tidb
-            && (members.any(|member| self.is_to_move(member))
+            && (self.members_of_share(share).any(|member| self.is_to_move(member))
                 || self.flights().any(|flight| share.controllers.contains(&flight.intent.owner)))
     }
 
@@ -197,11 +191,7 @@ impl<'p> Visit<'_, 'p> {
             return;
         };
         self.summary.lingering += 1;
-        let serving = self
-            .group
-            .members
-            .iter()
-            .filter(|member| share.pods.iter().any(|pod| pod.uid == member.pod.uid) && self.counts(member));
+        let serving = self.members_of_share(&share).filter(|member| self.counts(member));
         let (part, is_whole) = (share.part, serving.count() >= share.declared() as usize);
         let mut failure = None;
         if self.is_marked(&share) && (is_whole || !is_raised(part)) && !self.pass.spec.paused {
@@ -242,36 +232,5 @@ impl<'p> Visit<'_, 'p> {
             self.wait(Finding::new(Reason::NowhereToLand, part.object(), message, &homeless.fix));
         }
         self.summary.holds.push(uid);
-    }
-}
-
-impl State {
-    /// For an abort. Returns what is still being waited for.
-    pub(in crate::migration) fn remove_extras(&mut self, pass: &mut Pass) -> Vec<Finding> {
-        let mut waits = Vec::new();
-        for database in Database::all(pass.world) {
-            let chart = self.charts.entry(database.key.clone()).or_default();
-            for part in database.of(Component::Tidb).map(|share| share.part) {
-                let adding = chart.scaling.get(&(part.object(), true));
-                let may_appear =
-                    |write: &&Write| write.is_ahead_of(Some(&part.resource_version)) || write.doubt_until > pass.now;
-                let (retry, failure): (Option<Time>, _) = match adding.filter(may_appear) {
-                    _ if part.extra.as_ref().is_some_and(|mark| mark.run == pass.out.run) => {
-                        let write = chart.remove_extra(pass, part);
-                        (write.next_try(), scale_failed(part, write))
-                    }
-                    Some(write) => (Some(write.doubt_until), None),
-                    None => continue,
-                };
-                pass.out.wake(retry);
-                waits.push(failure.unwrap_or(Finding::new(
-                    Reason::ExtraReplica,
-                    part.object(),
-                    "its extra TiDB has yet to go",
-                    "none needed",
-                )));
-            }
-        }
-        waits
     }
 }

@@ -33,10 +33,8 @@ impl<'p> Visit<'_, 'p> {
         for (index, share) in self.shares().iter().enumerate() {
             let component = share.part.component;
             if component == Component::Tidb && self.wants_extra() {
-                let members =
-                    self.group.members.iter().filter(|m| self.group.controllers[m.controller].share == Some(index));
                 limits.push(Limit::among(
-                    members,
+                    self.members_of_share(share),
                     share.declared(),
                     share.declared() - u32::from(self.has_extra(share)),
                 ));
@@ -189,7 +187,10 @@ impl<'p> Visit<'_, 'p> {
         let goes_first = Some(&member.pod.uid) == self.bedside.sole_unwell.as_ref();
         let alone = self.flights().next().is_none();
         let waits_as_leader = member.leads && !member.health.is_unwell() && self.has_followers_to_move(member);
-        if !(alone || self.joins_batch(member)) || waits_as_leader || !(goes_first || self.due() == Some(component)) {
+        if !(alone || self.joins_batch(member))
+            || waits_as_leader
+            || !(goes_first || self.bedside.due == Some(component))
+        {
             return Err(None);
         }
         // The gate overlooks the only unwell member for its own move, and for no other.

@@ -9,6 +9,7 @@ use crate::migration::group::Member;
 use crate::migration::outbox::Pass;
 use crate::migration::run::State;
 use crate::migration::visit::Visit;
+use crate::model::Key;
 use crate::protocol::Action;
 use crate::tidb::{Database, Order};
 
@@ -180,6 +181,11 @@ impl State {
         // An order that lands after its undoing would leave the store without leaders for good.
         if flight.preparation.next_try().is_none() || flight.preparation.doubt_until > pass.now {
             return Err(Some(flight.preparation.doubt_until));
+        }
+        // Leaders would come back to a store that is about to stop.
+        let is_running = pass.world.pods().exactly(&Key::of(&flight.intent.pod), uid).is_some_and(|pod| pod.is_live());
+        if is_running && (flight.eviction.is_ahead_of(None) || flight.eviction.doubt_until > pass.now) {
+            return Err(Some(flight.eviction.doubt_until));
         }
         if flight.undoing.begin(None, pass.now) {
             let (endpoints, order) = (database.endpoints(Component::Pd), Order::AdmitLeaders(store));

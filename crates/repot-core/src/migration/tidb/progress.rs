@@ -26,7 +26,8 @@ impl Visit<'_, '_> {
         if has_moves || suspended || has_moved == Some(false) {
             self.tend_extra();
             self.ask_database();
-            match self.due() {
+            self.bedside.due = self.due();
+            match self.bedside.due {
                 Some(due) => self.await_component(due),
                 None if suspended || has_moves => {}
                 None => self.state.log.note(Event::DatabaseMoved { database }, now),
@@ -66,12 +67,7 @@ impl Visit<'_, '_> {
             for share in self.shares().iter().filter(covered) {
                 let total =
                     share.part.replicas.saturating_add(share.part.failover_replicas) - u32::from(self.has_extra(share));
-                let members = || {
-                    self.group
-                        .members
-                        .iter()
-                        .filter(|m| share.controllers.contains(&self.group.controllers[m.controller].object))
-                };
+                let members = || self.members_of_share(share);
                 let tally = |test: &dyn Fn(&&Member) -> bool| {
                     if is_done || share.is_suspended() {
                         total
