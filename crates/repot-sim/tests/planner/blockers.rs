@@ -73,9 +73,12 @@ fn a_taint_on_the_new_pool_is_named_once_for_each_workload() {
     let sketch =
         edit_nodes(Sketch::three_zones(), NEW, |node| node.controls.taints.push(Taint::no_schedule("dedicated")));
     let sketch = sketch.app(App::deployment("web", 4));
-let message = blocker(&sketch, Reason::NowhereToLand).message;
-assert!(message.contains("dedicated:NoSchedule") && message.contains("also 3 other pods of Deployment prod/web"), "{message}");
-assert_eq!(plan(&sketch).blockers.len(), 1);
+    let message = blocker(&sketch, Reason::NowhereToLand).message;
+    assert!(
+        message.contains("dedicated:NoSchedule") && message.contains("also 3 other pods of Deployment prod/web"),
+        "{message}"
+    );
+    assert_eq!(plan(&sketch).blockers.len(), 1);
 }
 
 #[test]

@@ -8,4 +8,5 @@ mod moves;
 mod properties;
 mod sharing;
 mod steering;
+mod tidb;
 mod trial;

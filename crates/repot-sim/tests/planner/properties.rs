@@ -12,7 +12,7 @@ use repot_sim::sketch::{NEW, OLD, Sketch, node, pool};
 use crate::generated::cluster;
 use crate::trial::*;
 
-fn seeds(default: Range<u64>) -> Range<u64> {
+pub fn seeds(default: Range<u64>) -> Range<u64> {
     let Ok(given) = std::env::var("REPOT_SEEDS") else { return default };
     let (first, end) = given.split_once("..").expect("REPOT_SEEDS is FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
@@ -63,7 +63,7 @@ fn lacks_room(driver: &Driver) -> bool {
     driver.waits(RUN).iter().any(|wait| wait.finding.reason == Reason::NowhereToLand)
 }
 
-fn rough(seed: u64) -> Faults {
+pub fn rough(seed: u64) -> Faults {
     Faults {
         seed,
         watch_lag: Span::seconds(2),

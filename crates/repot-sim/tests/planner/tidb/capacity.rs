@@ -1,0 +1,165 @@
+//! The extra TiDB.
+
+use repot_core::model::{ADVANCED_STATEFUL_SET, Kind, Object, Pod};
+use repot_sim::cluster::Habits;
+
+use super::*;
+
+fn sql(sketch: Sketch) -> Sketch {
+    only(sketch, &[Tidb])
+}
+
+fn tidb_pods(driver: &Driver) -> Vec<Name> {
+    let mut names: Vec<Name> = driver.cluster.world.pods().all().map(|pod| pod.key.name.clone()).collect();
+    names.retain(|name| name.contains("-tidb-"));
+    names.sort();
+    names
+}
+
+fn most_tidbs(driver: &mut Driver) -> usize {
+    let mut most = 0;
+    driver.run_until(|driver| {
+        most = most.max(tidb_pods(driver).len());
+        false
+    });
+    most
+}
+
+fn replicas(driver: &Driver) -> u32 {
+    driver.cluster.part(&tidb_cluster(), Tidb).unwrap().replicas
+}
+
+#[test]
+fn a_single_tidb_moves_behind_an_extra_one_which_then_goes() {
+    for flavour in [V1, V2] {
+        let mut driver = start(&sql(with(&[Sample::basic(flavour, "db").with(Tidb, 1)])));
+        assert_eq!(most_tidbs(&mut driver), 2);
+        driver.ends(Phase::Done);
+        assert_eq!((tidb_pods(&driver).len(), &driver.checker().time_below_floor), (1, &Default::default()));
+    }
+}
+
+#[test]
+fn it_can_be_switched_off_and_the_choice_is_fixed_at_the_start() {
+    let mut sketch = sql(basic(V1));
+    sketch.spec.tidb.extra_replica = Some(false);
+    sketch.promises.iter_mut().for_each(|promise| promise.floor -= 1);
+    let mut driver = admitted(&sketch);
+    driver.steer(RUN, |spec| spec.tidb.extra_replica = None);
+    driver.crash();
+    assert_eq!(most_tidbs(&mut driver), 2);
+    driver.ends(Phase::Done);
+}
+
+#[test]
+fn a_pool_with_no_room_for_it_blocks_the_plan() {
+    let mut sketch = sql(basic(V1));
+    for pod in ["db-tidb-0", "db-tidb-1"] {
+        let whole_node = sketch.cluster.world.nodes().next().unwrap().allocatable.clone();
+        sketch = edit_pod(sketch, pod, |pod| std::sync::Arc::make_mut(&mut pod.spec).requests = whole_node);
+    }
+    sketch.cluster.delete_node(&"green-2".into());
+    assert!(blocker(&sketch, Reason::NowhereToLand).message.contains("extra TiDB"));
+    sketch.spec.tidb.extra_replica = Some(false);
+    assert_eq!(plan(&sketch).blockers, []);
+}
+
+#[test]
+fn the_plan_names_the_setting_that_lets_a_git_ops_tool_leave_the_count() {
+    let tools = [
+        ("argocd.argoproj.io/instance", "jsonPointers: [/spec/tidb/replicas]"),
+        ("kustomize.toolkit.fluxcd.io/name", "reconcile: disabled"),
+        ("helm.toolkit.fluxcd.io/name", "driftDetection"),
+    ];
+    for (label, setting) in tools {
+        let plan = plan(&sql(edited(&Sample::basic(V1, "db"), |it| it["metadata"]["labels"] = json!({label: "db"}))));
+        let warning = plan.warnings.iter().find(|warning| warning.reason == Reason::ReplicaCountOwned).unwrap();
+        assert!(warning.fix.contains(setting) && plan.blockers.is_empty(), "{plan:#?}");
+    }
+}
+
+#[test]
+fn a_revert_stalls_that_database_only_and_starts_no_fight() {
+    for keeps_mark in [true, false] {
+        let mut driver = start(&sql(with(&[Sample::basic(V1, "db"), Sample::basic(V1, "other")])));
+        driver.until(|driver| replicas(driver) == 3);
+        driver.cluster.edit_part(&tidb_cluster(), Tidb, |part| {
+            (part.replicas, part.extra) = (2, part.extra.clone().filter(|_| keeps_mark));
+        });
+        assert_eq!(driver.waits_for(Reason::ReplicaCountReverted).object, tidb_cluster());
+        assert_eq!((replicas(&driver), driver.order()), (2, vec!["other-tidb-0".into(), "other-tidb-1".into()]));
+        if keeps_mark {
+            driver.cluster.edit_part(&tidb_cluster(), Tidb, |part| part.replicas = 3);
+        } else {
+            driver.crash();
+        }
+        driver.ends(Phase::Done);
+    }
+}
+
+#[test]
+fn a_count_that_someone_else_has_set_meanwhile_stands() {
+    let mut driver = start(&sql(basic(V1)));
+    driver.until(|driver| driver.checker().stops == 1);
+    driver.cluster.edit_part(&tidb_cluster(), Tidb, |part| part.replicas = 5);
+    driver.cluster.checker.as_mut().unwrap().databases.untouched.insert(tidb_cluster(), 5);
+    driver.ends(Phase::Done);
+    assert_eq!(tidb_pods(&driver).len(), 5);
+}
+
+fn with_slot_deleted() -> Sketch {
+    let slots = json!({"tidb.tidb.pingcap.com/delete-slots": "[1]"});
+    sql(edited(&Sample::basic(V1, "db"), |it| it["metadata"]["annotations"] = slots))
+}
+
+#[test]
+fn under_an_advanced_stateful_set_the_deleted_slots_stay_empty() {
+    let mut sketch = with_slot_deleted();
+    sketch.cluster.remove(Kind::StatefulSet, key("db-tidb"));
+    for (from, to) in [("db-tidb-0", "db-tidb-0"), ("db-tidb-1", "db-tidb-2")] {
+        let pod = (**sketch.cluster.world.pods().get(&key(from)).unwrap()).clone();
+        sketch.cluster.remove(Kind::Pod, key(from));
+        let owner = Some(object(ADVANCED_STATEFUL_SET, "db-tidb"));
+        sketch.cluster.put(Object::Pod(Pod { key: key(to), owner, ..pod }.into()));
+    }
+    let mut driver = start(&sketch);
+    driver.until(|driver| driver.checker().stops == 1);
+    assert_eq!(tidb_pods(&driver), ["db-tidb-0", "db-tidb-2", "db-tidb-3"]);
+    driver.ends(Phase::Done);
+    assert_eq!(tidb_pods(&driver), ["db-tidb-0", "db-tidb-2"]);
+}
+
+#[test]
+fn delete_slots_without_an_advanced_stateful_set_block_the_plan() {
+    assert!(blocker(&with_slot_deleted(), Reason::DatabaseChanging).message.contains("delete-slots"));
+}
+
+#[test]
+fn an_abort_keeps_it_for_as_long_as_it_stands_in() {
+    for flavour in [V1, V2] {
+        let mut driver = start(&sql(basic(flavour)));
+        driver.until(|driver| driver.checker().stops == 1);
+        let moved = driver.intents()[0].clone();
+        driver.cluster.habits.insert(moved.owner, Habits { crashes: true, ..Habits::default() });
+        driver.steer(RUN, |spec| spec.abort = true);
+        driver.settle();
+        // Operator v2 removes the member that is not ready, so there the count can drop at once.
+        if flavour == V1 {
+            assert!(driver.waits_for(Reason::ExtraReplica).fix.contains("lower the count to 2"));
+            driver.cluster.habits.clear();
+            driver.cluster.sicken(&driver.pod(&moved.pod.name), Some(Span::seconds(1)));
+        }
+        driver.ends(Phase::Aborted);
+        assert_eq!((tidb_pods(&driver).len(), &driver.checker().time_below_floor), (2, &Default::default()));
+    }
+}
+
+#[test]
+fn an_abort_removes_one_that_never_came_up() {
+    let mut driver = start(&sql(basic(V1)));
+    driver.cluster.habits.insert(object("StatefulSet", "db-tidb"), Habits { crashes: true, ..Habits::default() });
+    driver.settle();
+    assert_eq!((replicas(&driver), driver.checker().stops), (3, 0));
+    driver.steer(RUN, |spec| spec.abort = true);
+    driver.ends(Phase::Aborted);
+}

@@ -1,0 +1,135 @@
+//! What PD must show before and after a stop, and the schedulers that a run must take back.
+
+use repot_sim::tidb::Trouble;
+
+use super::*;
+
+fn stores(flavour: Flavour) -> Sketch {
+    only(basic(flavour), &[Tikv])
+}
+
+#[test]
+fn no_store_stops_while_pd_shows_a_fault_or_is_silent() {
+    type Fault = fn(&mut Database, bool);
+    let faults: [(&str, Fault); 5] = [
+        ("lack a peer", |database, on| database.trouble.miss_peer = on.into()),
+        ("a peer that is down", |database, on| database.trouble.down_peer = on.into()),
+        ("pending peer", |database, on| database.trouble.pending_peer = 10 + u64::from(on)),
+        ("does not answer", |database, on| database.trouble.silence = on.then(|| "timed out".into())),
+        ("evict-leader", |database, on| database.set_shedding(database.id_of(&key("db-tikv-2")).unwrap(), on)),
+    ];
+    let mut driver = admitted(&stores(V1));
+    for (words, fault) in faults {
+        disturb(&mut driver, |database| fault(database, true));
+        driver.run_for(Span::seconds(15));
+        let waits = driver.waits(RUN);
+        assert!(waits.iter().any(|wait| wait.finding.message.contains(words)), "{words}: {waits:#?}");
+        assert_eq!(driver.order(), [] as [Name; 0]);
+        disturb(&mut driver, |database| fault(database, false));
+    }
+    driver.ends(Phase::Done);
+}
+
+#[test]
+fn a_fault_that_flickers_starts_the_settle_time_afresh() {
+    let mut sketch = stores(V1);
+    sketch.spec.tidb.settle = Some(Span::seconds(10));
+    let mut driver = admitted(&sketch);
+    for (miss_peer, seconds) in [(0, 7), (1, 2)].repeat(4) {
+        disturb(&mut driver, |database| database.trouble.miss_peer = miss_peer);
+        driver.run_for(Span::seconds(seconds));
+    }
+    assert!(driver.order().is_empty());
+}
+
+#[test]
+fn the_default_settle_time_outlasts_a_dead_store_that_reads_up() {
+    let mut sketch = stores(V1);
+    sketch.spec.tidb.settle = None;
+    let mut driver = admitted(&sketch);
+    disturb(&mut driver, |database| database.crash(&key("db-tikv-2")));
+    assert!(driver.pod("db-tikv-2").is_ready() && database(&driver).state_of(&key("db-tikv-2")) == "Up");
+    driver.ends(Phase::Done);
+    assert_eq!(driver.order()[0], "db-tikv-2");
+    assert!(!database(&driver).record.was_below_majority);
+}
+
+#[test]
+fn two_unwell_members_stop_everything() {
+    let mut driver = admitted(&only(basic(V1), &[Pd, Tikv]));
+    ["db-pd-1", "db-tikv-1"]
+        .into_iter()
+        .for_each(|pod| driver.cluster.sicken(&driver.pod(pod), Some(Span::minutes(1))));
+    driver.run_for(Span::seconds(55));
+    assert_eq!(driver.checker().stops, 0);
+    assert!(driver.waits(RUN).iter().any(|wait| wait.finding.reason == Reason::DatabaseUnwell));
+    driver.ends(Phase::Done);
+}
+
+/// The field reports of peers that restart together, of leaders that drift back, and of the next stop coming too soon.
+#[test]
+fn a_store_has_no_leader_from_before_its_stop_until_it_is_back_and_has_them_again_before_the_next_goes() {
+    let mut driver = start(&stores(V1));
+    driver.until(|driver| driver.checker().stops == 1);
+    let first = key(&driver.order()[0]);
+    driver.until(|driver| {
+        assert_eq!((database(driver).leaders_on(&first), database(driver).shedding().len()), (0, 1));
+        database(driver).is_running(&first)
+    });
+    disturb(&mut driver, |database| database.trouble.frozen_leaders = true);
+    assert!(driver.waits_for(Reason::Rebalancing).message.contains("leaders back"));
+    assert_eq!((driver.order().len(), database(&driver).shedding().len()), (1, 0));
+    disturb(&mut driver, |database| database.set_trouble(Trouble::default()));
+    driver.ends(Phase::Done);
+}
+
+#[test]
+fn under_v2_the_operator_sheds_the_leaders_and_repot_adds_no_scheduler() {
+    let mut driver = start(&stores(V2));
+    driver.until(|driver| !database(driver).shedding().is_empty());
+    assert!(driver.pod(&driver.order()[0]).terminating);
+    driver.ends(Phase::Done);
+    assert!(driver.intents().iter().all(|intent| !intent.store.as_ref().unwrap().sheds));
+}
+
+/// The field report of a store that was left without leaders for days.
+#[test]
+fn a_scheduler_is_taken_back_on_abort_even_by_a_successor_and_once_pd_answers() {
+    let mut driver = admitted(&stores(V1));
+    disturb(&mut driver, |database| database.trouble.frozen_leaders = true);
+    driver.waits_for(Reason::Draining);
+    let (ours, theirs) = (database(&driver).shedding().clone(), database(&driver).id_of(&key("db-tikv-2")).unwrap());
+    assert!(ours.len() == 1 && !ours.contains(&theirs));
+    disturb(&mut driver, |database| {
+        database.set_shedding(theirs, true);
+        database.trouble.silence = Some("timed out".into());
+    });
+    driver.crash();
+    driver.steer(RUN, |spec| spec.abort = true);
+    assert!(driver.waits_for(Reason::Rebalancing).message.contains("timed out"));
+    disturb(&mut driver, |database| database.set_trouble(Trouble::default()));
+    driver.ends(Phase::Aborted);
+    assert_eq!((driver.checker().stops, database(&driver).shedding()), (0, &[theirs].into()));
+}
+
+#[test]
+fn a_store_that_is_shedding_gives_way_to_one_that_dies() {
+    let mut driver = admitted(&stores(V1));
+    driver.until(|driver| !database(driver).shedding().is_empty());
+    driver.cluster.sicken(&driver.pod("db-tikv-2"), None);
+    driver.until(|driver| driver.checker().stops == 1);
+    assert!(driver.pod("db-tikv-2").terminating);
+    driver.ends(Phase::Done);
+}
+
+#[test]
+fn a_phase_with_a_member_missing_is_not_over() {
+    let mut driver = admitted(&only(basic(V2), &[Pd, Tidb]));
+    driver.until(|driver| has_begun(driver, "pd") && driver.checker().stops == 3);
+    let cluster = object("Cluster.core.pingcap.com", "db");
+    driver.cluster.edit_installation(&cluster, |home| home.paused = true);
+    driver.settle();
+    assert!(!has_begun(&driver, "tidb") && driver.phase(RUN) != Some(Phase::Done));
+    driver.cluster.edit_installation(&cluster, |home| home.paused = false);
+    driver.ends(Phase::Done);
+}

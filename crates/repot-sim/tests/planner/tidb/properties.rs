@@ -1,0 +1,77 @@
+//! Generated databases under the checker. `REPOT_SEEDS=FIRST..END` runs other seeds, or more.
+
+use repot_sim::tidb::Replication;
+
+use super::*;
+use crate::properties::{rough, seeds};
+
+/// A run of two or three components, so that each seed is cheap and the seeds differ.
+fn generated(seed: u64) -> Sketch {
+    let mut dice = fastrand::Rng::with_seed(seed);
+    let mut covered = vec![Pd, Tikv, Tikv, Tidb, Tidb, Tiflash, Tiproxy, Ticdc, Tso];
+    dice.shuffle(&mut covered);
+    covered.truncate(2);
+    let flavour = if seed.is_multiple_of(2) { V1 } else { V2 };
+    let mut sample = Sample::basic(flavour, "db").with(Tidb, dice.u32(1..3)).with(Tikv, dice.u32(3..6));
+    sample.parts.extend(covered.iter().filter(|it| ![Pd, Tikv, Tidb].contains(it)).map(|it| (*it, 2)));
+    let mut sketch = pools(&["a", "b", "c", "a", "b"]);
+    if dice.bool() {
+        sample = sample.with(Tikv, 5);
+        (sketch.cluster.fleet.replication, sketch.spec.tidb.zone_at_a_time) = (Replication::isolated_by_zone(), true);
+    }
+    let more = dice.bool().then(|| Sample { joins: Some("db".into()), ..Sample::new(V1, "more", &[(Tidb, 1)]) });
+    sample.parts.extend((flavour == V2 && more.is_some()).then_some((Tidb, 1)));
+    only([sample].iter().chain(more.iter().filter(|_| flavour == V1)).fold(sketch, Sketch::database), &covered)
+}
+
+fn verdict(driver: &mut Driver, endings: &[Phase]) -> Result<(), String> {
+    let limit = driver.cluster.now + Span::minutes(40);
+    driver.run_until(|driver| driver.cluster.now > limit);
+    match (driver.phase(RUN), &driver.checker().violations[..]) {
+        (Some(phase), []) if endings.contains(&phase) => Ok(()),
+        (phase, violations) => {
+            let (order, wait) = (driver.order(), driver.waits(RUN).into_iter().next().map(|it| it.finding));
+            Err(format!("{phase:?} after {} writes: {violations:?} {order:?} {wait:?}", driver.writes))
+        }
+    }
+}
+
+fn for_each(default: std::ops::Range<u64>, trial: impl Fn(u64, &Sketch) -> Result<(), String>) {
+    let failure = |seed| Some(format!("seed {seed}: {}", trial(seed, &generated(seed)).err()?));
+    let failures: Vec<String> = seeds(default).filter_map(failure).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn a_database_moves_through_stale_reads_lost_replies_and_crashes() {
+    for_each(0..4, |seed, sketch| verdict(&mut begin_with(sketch, rough(seed)), &[Phase::Done]));
+}
+
+#[test]
+fn an_abort_or_a_rollback_at_any_moment_does_no_harm_and_leaves_nothing() {
+    for_each(4..10, |seed, sketch| {
+        let (mut driver, mut dice) = (begin_with(sketch, rough(seed)), fastrand::Rng::with_seed(!seed));
+        let writes = dice.usize(14..40);
+        driver.run_until(|driver| driver.writes >= writes);
+        driver.run_for(Span::millis(dice.u64(..2) * dice.u64(..8000)));
+        let aborts = dice.u8(..3) > 0;
+        driver.steer(RUN, |spec| (spec.abort, spec.rollback) = (aborts, !aborts));
+        verdict(&mut driver, &[Phase::Aborted, if aborts { Phase::Done } else { Phase::RolledBack }])
+    });
+}
+
+/// Most steps are taken by a successor that knows only the cluster. Some replies must arrive, or no drain would end.
+#[test]
+fn a_crash_after_any_write_loses_nothing() {
+    for seed in seeds(0..1) {
+        for (flavour, component) in [(V1, Pd), (V1, Tikv), (V1, Tidb), (V2, Tidb), (V1, Ticdc)] {
+            let sketch = only(
+                with(&[Sample::basic(flavour, "db").with(component, if component.is_gated() { 3 } else { 2 })]),
+                &[component],
+            );
+            let mut driver =
+                begin_with(&sketch, Faults { seed, watch_lag: Span::millis(500), crashes: 0.7, ..Faults::default() });
+            assert_eq!(verdict(&mut driver, &[Phase::Done]), Ok(()), "seed {seed}: {flavour:?} {component}");
+        }
+    }
+}
