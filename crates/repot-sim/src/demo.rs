@@ -6,6 +6,7 @@ use repot_core::model::{HOSTNAME, ZONE};
 use crate::drain::drain;
 use crate::driver::Faults;
 use crate::sketch::{App, NEW, OLD, Sketch, pool};
+use crate::tidb::{Flavour, Sample};
 use crate::{Checker, Cluster, Driver, Rehearsal, Scenario, rehearse};
 
 const RUN: &str = "blue-to-green";
@@ -23,6 +24,7 @@ pub struct Outcome {
     pub took: Span,
     /// The pods that are still on old nodes.
     pub left: Vec<Name>,
+    pub leader_changes: usize,
     pub checker: Checker,
 }
 
@@ -31,6 +33,7 @@ fn sample() -> Sketch {
     let member = |name: &str| App::stateful(name, 3).disks_tied_to(ZONE).apart_by(HOSTNAME).cpu(1000);
     let nodes = Sketch::default().pool(OLD, &zones, 8).pool(NEW, &zones, 8);
     nodes
+        .database(&Sample::basic(Flavour::V1, "orders"))
         .app(App::new("DaemonSet", "node-agent", 0))
         .app(App::deployment("dns", 2).max_unavailable(1).with(|app| app.spec.system_critical = true))
         .app(member("etcd").max_unavailable(1).quorum(Span::seconds(40)))
@@ -43,7 +46,7 @@ impl Demo {
     pub fn play() -> Self {
         let sketch = sample();
         let began = sketch.cluster.now;
-        let scenario = Scenario { verdicts: Some(Default::default()), ..Scenario::at(began) };
+        let scenario = Scenario::asked_of(&mut sketch.seeded(SEED), &sketch.spec);
         let plan = rehearse(sketch.cluster.world.clone(), &RUN.into(), &sketch.spec, scenario);
 
         let mut driver = Driver::new(sketch.seeded(SEED), Faults::default());
@@ -67,6 +70,10 @@ impl Outcome {
         let old = cluster.world.nodes().filter(|node| node.labels.has("pool", OLD));
         let pods = old.flat_map(|node| cluster.pods_on(&node.name)).filter(|pod| !pod.belongs_to_node());
         let left = pods.map(|pod| pod.key.name.clone()).collect();
-        Self { took, left, checker: cluster.checker.map(|checker| *checker).unwrap_or_default() }
+        let in_databases =
+            cluster.fleet.databases.values().flat_map(|database| database.record.leader_changes.values());
+        let checker = cluster.checker.map(|checker| *checker).unwrap_or_default();
+        let leader_changes = in_databases.sum::<u32>() as usize + checker.elections.values().sum::<usize>();
+        Self { took, left, leader_changes, checker }
     }
 }

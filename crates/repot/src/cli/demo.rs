@@ -17,7 +17,8 @@ pub(super) fn run() -> Result<(), Failure> {
 fn describe(out: &mut String, demo: &Demo) -> fmt::Result {
     let (world, plan) = (&demo.sketch.cluster.world, &demo.plan);
     let (nodes, pods) = (count(world.nodes().count(), "node"), count(world.pods().all().count(), "pod"));
-    writeln!(out, "This is a simulation: {nodes} in three zones, with {pods}. No cluster is touched.\n")?;
+    writeln!(out, "This is a simulation: {nodes} in three zones, with {pods}. No cluster is touched.")?;
+    writeln!(out, "Among them is the TiDB cluster `orders`, which needs no rule.\n")?;
     writeln!(
         out,
         "The plan, from the real planner: {} from pool=blue to pool=green\n",
@@ -32,7 +33,10 @@ fn describe(out: &mut String, demo: &Demo) -> fmt::Result {
     writeln!(out, "\nThe same cluster, moved twice:\n")?;
     compare(out, demo)?;
     let program = program();
-    writeln!(out, "\nThe drain loop cordons the whole pool first, and obeys every PodDisruptionBudget.")?;
+    writeln!(
+        out,
+        "\nThe drain loop cordons the whole pool first, and obeys every PodDisruptionBudget. TiDB has none."
+    )?;
     writeln!(out, "\nOn a real cluster, start with a rehearsal. It writes nothing and needs nothing installed:\n")?;
     writeln!(out, "  {program} plan --from pool=blue --to pool=green")?;
     writeln!(out, "  {program} run --from pool=blue --to pool=green")
@@ -50,7 +54,11 @@ fn compare(out: &mut String, demo: &Demo) -> fmt::Result {
             below(outcome).rounded().to_string()
         })?;
     }
-    row("Leader changes", &|outcome| outcome.checker.elections.values().sum::<usize>().to_string())?;
+    row("TiKV regions without a majority", &|outcome| {
+        outcome.checker.databases.time_below_majority.rounded().to_string()
+    })?;
+    row("PD without a leader", &|outcome| outcome.checker.databases.time_without_pd_leader.rounded().to_string())?;
+    row("Leader changes", &|outcome| outcome.leader_changes.to_string())?;
     row("Pods stopped", &|outcome| outcome.checker.stops.to_string())?;
     row("Pods left on old nodes", &|outcome| outcome.left.len().to_string())?;
     row("Time taken", &|outcome| outcome.took.rounded().to_string())

@@ -208,8 +208,7 @@ impl InstallationView {
             replicas: spec.replicas,
             failover_replicas: status.map_or(0, |status| status.failover_replicas(component)),
             fails_over: spec.max_failover_count != Some(0),
-            suspended: suspend.is_some_and(|suspend| suspend.suspend_stateful_set)
-                && component != Component::Discovery,
+            suspended: suspend.is_some_and(|suspend| suspend.suspend_stateful_set) && component != Component::Discovery,
             activity: status.and_then(PartStatus::activity),
             node_selector: Selector::of(&selector),
             delete_slots: slots.and_then(|slots| serde_json::from_str(slots).ok()).unwrap_or_default(),
