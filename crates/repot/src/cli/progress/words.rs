@@ -23,7 +23,7 @@ pub fn headline(name: &str, status: &NodeMigrationStatus) -> String {
 pub fn steps(status: &NodeMigrationStatus, most_databases: usize) -> Vec<String> {
     let line = |PhaseProgress { name, done, total }: &PhaseProgress| {
         let filled = (u64::from(*done) * BAR).checked_div((*total).into()).unwrap_or(BAR).min(BAR);
-        format!("  {name:<10} [{:<width$}] {done}/{total}", "#".repeat(filled as usize), width = BAR as usize)
+        format!("  {name:<11} [{:<width$}] {done}/{total}", "#".repeat(filled as usize), width = BAR as usize)
     };
     status.phases.iter().map(line).chain(databases(status, most_databases)).collect()
 }
