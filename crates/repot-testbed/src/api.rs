@@ -111,11 +111,18 @@ impl Api {
     }
 
     /// Reports every change to objects of one kind, including deletions that happened while the watch was broken.
-    pub async fn follow<K>(self, mut report: impl FnMut(Change<K>) -> Result<()>) -> Result<()>
+    pub async fn follow<K>(self, report: impl FnMut(Change<K>) -> Result<()>) -> Result<()>
     where
         K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
     {
-        let mut events = watcher::watcher(kube::Api::<K>::all(self.client), watcher::Config::default()).boxed();
+        Self::follow_in(kube::Api::all(self.client), report).await
+    }
+
+    pub async fn follow_in<K>(objects: kube::Api<K>, mut report: impl FnMut(Change<K>) -> Result<()>) -> Result<()>
+    where
+        K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+    {
+        let mut events = watcher::watcher(objects, watcher::Config::default()).boxed();
         let (mut known, mut listed) = (HashMap::new(), HashSet::new());
         while let Some(event) = events.next().await {
             match event {

@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use http::Method;
 use serde_json::{Value, json};
 
-pub use audit::ToolCall;
+pub use audit::{ToolCall, ToolCalls};
 use credentials::Credentials;
 
 use crate::api::Api;
@@ -131,8 +131,8 @@ impl ControlPlane {
         self.credentials.kubeconfig(user, None)
     }
 
-    pub fn tool_calls(&self) -> Result<Vec<ToolCall>> {
-        audit::read(&self.folder)
+    pub fn tool_calls(&self) -> Result<ToolCalls> {
+        audit::open(&self.folder)
     }
 
     fn running(&self) -> MutexGuard<'_, BTreeMap<&'static str, Process>> {

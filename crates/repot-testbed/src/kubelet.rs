@@ -2,6 +2,7 @@
 
 mod application;
 mod behaviour;
+mod forward;
 mod health;
 mod life;
 mod runner;
@@ -35,6 +36,8 @@ pub(crate) struct Kubelets {
     pub api: Api,
     pub disks: Arc<Disks>,
     pub network: Arc<Network>,
+    /// Where every node says that its kubelet listens.
+    pub address: SocketAddr,
     tasks: Tasks,
     settled: AtomicBool,
     registry: Mutex<Registry>,
@@ -52,8 +55,10 @@ struct Registry {
 }
 
 impl Kubelets {
-    pub fn start(api: Api, tasks: Tasks, disks: Arc<Disks>, network: Arc<Network>) -> Arc<Self> {
-        let kubelets = Arc::new(Self { api, disks, network, tasks, settled: false.into(), registry: Mutex::default() });
+    pub fn start(api: Api, tasks: Tasks, disks: Arc<Disks>, network: Arc<Network>) -> Result<Arc<Self>> {
+        let (address, settled, registry) = (network.reserve()?, false.into(), Mutex::default());
+        let kubelets = Arc::new(Self { api, disks, network, address, tasks, settled, registry });
+        kubelets.tasks.spawn(forward::serve(kubelets.clone()));
         let this = kubelets.clone();
         kubelets.tasks.spawn(kubelets.api.clone().follow(move |change| this.on_pod(change)));
         let this = kubelets.clone();
@@ -63,7 +68,7 @@ impl Kubelets {
             }
             Ok(())
         }));
-        kubelets
+        Ok(kubelets)
     }
 
     fn on_pod(self: &Arc<Self>, change: Change<Pod>) -> Result<()> {
@@ -94,7 +99,9 @@ impl Kubelets {
 
     fn application(&self, pod: &Pod) -> Arc<dyn Application> {
         let image = pod.spec.as_ref().and_then(|spec| spec.containers.first()?.image.as_ref());
-        let installed = image.and_then(|image| self.registry().applications.get(image).cloned());
+        let mut names =
+            image.into_iter().flat_map(|image| [image.as_str(), image.split(':').next().unwrap_or_default()]);
+        let installed = names.find_map(|name| self.registry().applications.get(name).cloned());
         installed.unwrap_or_else(|| Arc::new(health::HealthEndpoint))
     }
 
@@ -123,7 +130,20 @@ impl Kubelets {
         lives
     }
 
+    /// The `podIP` of the pod that has this name now, even if it is stopping.
+    fn address_of(&self, namespace: &str, name: &str) -> Option<IpAddr> {
+        self.registry().pods.values().find_map(|pod| {
+            pod.read(|state| {
+                let is_named = state.life.namespace == namespace && state.life.name == name && !state.gone;
+                state.pod.status.as_ref().filter(|_| is_named)?.pod_ip.as_ref()?.parse().ok()
+            })
+        })
+    }
+
     pub fn backend(&self, pod: SocketAddr) -> Option<SocketAddr> {
+        if pod == self.address {
+            return Some(pod);
+        }
         let container = self.registry().containers.get(&pod.ip()).cloned()?;
         container.backend(pod.port())
     }

@@ -1,7 +1,8 @@
 //! A real Kubernetes control plane with stand-in kubelets and disks, for tests.
 //!
 //! etcd, the API server, the controller manager and the scheduler are the real programs. Nodes are API objects only,
-//! and what runs inside a pod is an [`Application`]: by default a health endpoint, or real etcd in an [`EtcdCluster`].
+//! and what runs inside a pod is an [`Application`]: by default a health endpoint, real etcd in an [`EtcdCluster`],
+//! or a member of a stand-in database under the [`TidbOperators`].
 //!
 //! ```no_run
 //! # use repot_testbed::{NodeSpec, Testbed, Workload};
@@ -19,6 +20,7 @@
 //! Methods panic when they fail, as assertions do. A panic keeps the logs and prints their folder.
 
 mod api;
+mod authority;
 mod background;
 mod binaries;
 mod control_plane;
@@ -29,14 +31,17 @@ mod network;
 mod nodes;
 mod process;
 mod testbed;
+mod tidb;
 mod workload;
 
 pub use api::Reply;
-pub use control_plane::ToolCall;
+pub use authority::Authority;
+pub use control_plane::{ToolCall, ToolCalls};
 pub use disks::DISK_DRIVER;
 pub use etcd::{EtcdCluster, WriteReport, Writer};
 pub use kubelet::{Application, Container, Illness, Life, Sandbox, Vitals};
 pub use network::PodAddresses;
 pub use nodes::NodeSpec;
 pub use testbed::{Options, Testbed};
+pub use tidb::TidbOperators;
 pub use workload::{Workload, pdb_max_unavailable, pdb_min_available};

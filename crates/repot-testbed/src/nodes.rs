@@ -1,6 +1,7 @@
 //! Nodes joining and dying.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
 use futures::StreamExt;
 use http::Method;
@@ -80,7 +81,7 @@ impl NodeSpec {
         self
     }
 
-    fn node(&self) -> Value {
+    fn node(&self, kubelet: SocketAddr) -> Value {
         json!({
             "metadata": {
                 "name": self.name,
@@ -93,6 +94,8 @@ impl NodeSpec {
                 "capacity": self.resources,
                 "allocatable": self.resources,
                 "conditions": [ready_condition("True", "KubeletReady")],
+                "addresses": [{"type": "InternalIP", "address": kubelet.ip()}],
+                "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet.port()}},
                 "nodeInfo": {"kubeletVersion": self.kubelet_version},
             },
         })
@@ -114,7 +117,7 @@ impl Testbed {
         // Written first, so that the scheduler never sees the node without its attach limit.
         self.delete(&format!("/apis/storage.k8s.io/v1/csinodes/{}", node.name)).await;
         self.create("/apis/storage.k8s.io/v1/csinodes", node.csi_node()).await;
-        self.create("/api/v1/nodes", node.node()).await;
+        self.create("/api/v1/nodes", node.node(self.kubelets.address)).await;
         let path = format!("/api/v1/nodes/{}", node.name);
         let not_ready = |taint: &Value| taint["key"] == "node.kubernetes.io/not-ready";
         self.wait_for(&format!("node {} to be ready", node.name), async || {

@@ -18,7 +18,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::api::Api;
 use crate::background::Background;
 use crate::binaries::{Binaries, KUBERNETES_1_34};
-use crate::control_plane::{ControlPlane, EGRESS_SOCKET, ToolCall};
+use crate::control_plane::{ControlPlane, EGRESS_SOCKET, ToolCall, ToolCalls};
 use crate::disks::Disks;
 use crate::kubelet::Kubelets;
 use crate::network::{Network, PodAddresses, egress};
@@ -93,6 +93,11 @@ impl Testbed {
     /// The calls made with [`kubeconfig`](Self::kubeconfig) and [`kubeconfig_for`](Self::kubeconfig_for), in order.
     /// The API server may log a call a moment after it has answered it.
     pub fn tool_calls(&self) -> Vec<ToolCall> {
+        self.follow_tool_calls().collect()
+    }
+
+    /// The same, for a test that acts on each call as it is logged.
+    pub fn follow_tool_calls(&self) -> ToolCalls {
         must("reading the audit log", self.control_plane.tool_calls())
     }
 
@@ -148,7 +153,7 @@ async fn launch(
     let kubeconfig = control_plane.admin_kubeconfig.clone();
     let api = tasks.handle.spawn(async move { Api::connect(&kubeconfig).await }).await??;
     let disks = Disks::start(api.clone(), tasks.clone(), folder.join("volumes"));
-    let kubelets = Kubelets::start(api, tasks.clone(), disks, network);
+    let kubelets = Kubelets::start(api, tasks.clone(), disks, network)?;
     tasks.spawn(egress::serve(tunnel, kubelets.clone()));
     Ok((background, control_plane, kubelets))
 }

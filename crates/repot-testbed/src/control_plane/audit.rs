@@ -1,11 +1,14 @@
 //! What the tool under test asked of the API server, from the audit log.
 
 use std::collections::HashSet;
-use std::fs;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::Result;
 use serde_json::{Value, json};
+
+use crate::testbed::must;
 
 pub(super) const LOG: &str = "audit.log";
 
@@ -35,13 +38,32 @@ pub(super) fn policy() -> Value {
     })
 }
 
-pub(super) fn read(folder: &Path) -> Result<Vec<ToolCall>> {
-    let log = fs::read_to_string(folder.join(LOG))?;
-    // A line may be half written, now or when the API server was killed.
-    let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    // Watches and proxied calls are logged when they start and again when they end.
-    let mut seen = HashSet::new();
-    Ok(events.filter(|event| seen.insert(event["auditID"].to_string())).map(|event| parse(&event)).collect())
+/// The tool's calls in order. At the end of the log it yields `None`, and more once more is logged.
+pub struct ToolCalls {
+    log: BufReader<File>,
+    line: Vec<u8>,
+    /// Watches and proxied calls are logged when they start and again when they end.
+    seen: HashSet<String>,
+}
+
+pub(super) fn open(folder: &Path) -> Result<ToolCalls> {
+    Ok(ToolCalls { log: BufReader::new(File::open(folder.join(LOG))?), line: Vec::new(), seen: HashSet::new() })
+}
+
+impl Iterator for ToolCalls {
+    type Item = ToolCall;
+
+    fn next(&mut self) -> Option<ToolCall> {
+        loop {
+            must("reading the audit log", self.log.read_until(b'\n', &mut self.line).map_err(Into::into));
+            // A line may be half written, now or when the API server was killed.
+            self.line.last().filter(|last| **last == b'\n')?;
+            let event = serde_json::from_slice::<Value>(&std::mem::take(&mut self.line)).ok();
+            if let Some(event) = event.filter(|event| self.seen.insert(event["auditID"].to_string())) {
+                return Some(parse(&event));
+            }
+        }
+    }
 }
 
 fn parse(event: &Value) -> ToolCall {

@@ -57,6 +57,16 @@ impl Sandbox {
         }
     }
 
+    /// For a container with no readiness probe: its pod is Ready as soon as it runs.
+    pub fn skip_start_delay(&self) {
+        self.state.update(|state| (state.started, state.caught_up) = (true, true));
+    }
+
+    /// Whether it is stopping because its node has died.
+    pub fn has_lost_its_node(&self) -> bool {
+        self.state.read(|state| state.node_dead)
+    }
+
     /// Whether the pod counts as serving: the container says so, and no delay, illness or termination says otherwise.
     pub fn is_serving(&self) -> bool {
         self.state.read(|state| state.is_serving())

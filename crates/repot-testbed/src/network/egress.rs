@@ -52,8 +52,10 @@ pub(crate) async fn forward(listener: TcpListener, kubelets: Arc<Kubelets>) -> R
     }
 }
 
-async fn dial(kubelets: &Kubelets, pod: SocketAddr) -> Result<TcpStream> {
+pub(crate) async fn dial(kubelets: &Kubelets, pod: SocketAddr) -> Result<TcpStream> {
     let backend = kubelets.backend(pod).context("no pod listens there")?;
     ensure!(backend.ip().is_loopback(), "{backend} is not on this machine");
-    Ok(TcpStream::connect(backend).await?)
+    let stream = TcpStream::connect(backend).await?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
 }

@@ -9,17 +9,36 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
-use tokio::io::{AsyncBufRead, AsyncBufReadExt};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use tokio::net::TcpStream;
 
 use crate::background::Owned;
 
 /// Reads a request up to its body, and returns the method and the target.
 pub(crate) async fn read_head(stream: &mut (impl AsyncBufRead + Unpin)) -> Result<(String, String)> {
+    request_line(&head_of(stream).await?)
+}
+
+/// Reads a whole request, and returns the method, the target and the body.
+pub(crate) async fn read_request(stream: &mut (impl AsyncBufRead + Unpin)) -> Result<(String, String, Vec<u8>)> {
+    let head = head_of(stream).await?;
+    let ((method, target), head) = (request_line(&head)?, head.to_ascii_lowercase());
+    ensure!(!head.contains("\ntransfer-encoding:"), "a body must come with its length");
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length:"));
+    let mut body = vec![0; length.map_or(Ok(0), |length| length.trim().parse())?];
+    stream.read_exact(&mut body).await?;
+    Ok((method, target, body))
+}
+
+async fn head_of(stream: &mut (impl AsyncBufRead + Unpin)) -> Result<String> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         ensure!(stream.read_line(&mut head).await? > 0, "the request ended early");
     }
+    Ok(head)
+}
+
+fn request_line(head: &str) -> Result<(String, String)> {
     let mut words = head.split_whitespace().map(str::to_owned);
     words.next().zip(words.next()).context("no request line")
 }

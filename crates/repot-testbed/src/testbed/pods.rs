@@ -27,7 +27,7 @@ impl Testbed {
             if serving.len() != count {
                 return false;
             }
-            let pods = self.list(&format!("/api/v1/pods?labelSelector=app%3D{app}")).await;
+            let pods = self.list("/api/v1/pods").await;
             let shown = |life: &Life| pods.iter().any(|pod| pod["metadata"]["uid"] == *life.uid && is_well(pod));
             serving.iter().all(shown)
         })
@@ -63,7 +63,7 @@ impl Testbed {
         self.kubelets.disks.detach_delay.send_replace(delay);
     }
 
-    /// From now on, `application` runs the pods whose first container has this image.
+    /// From now on, `application` runs the pods whose first container has this image. Without a tag, any tag does.
     pub fn install(&self, image: &str, application: Arc<dyn Application>) {
         self.kubelets.install(image, application);
     }

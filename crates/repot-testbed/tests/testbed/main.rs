@@ -4,3 +4,4 @@ mod control_plane;
 mod disks;
 mod etcd;
 mod pods;
+mod tidb;
