@@ -8,3 +8,4 @@ mod running;
 mod scheduler;
 mod stage;
 mod steering;
+mod tidb;

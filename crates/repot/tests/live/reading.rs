@@ -85,6 +85,8 @@ async fn a_snapshot_holds_no_secret_plans_like_the_cluster_and_neither_writes() 
     let calls = calls_so_far(&testbed).await;
     assert!(calls.iter().any(|call| call.resource == "pods"));
     assert_eq!(calls.iter().find(|call| call.is_write || call.resource == "secrets"), None);
+    // With no TiDB operator installed, the plan and the snapshot each ask once after each of the two API groups.
+    assert_eq!(calls.iter().filter(|call| call.uri.contains("pingcap.com")).count(), 4);
 
     fs::write(testbed.folder().join("own.json"), snapshot).unwrap();
     assert_eq!(plan("--snapshot own.json").await, live);

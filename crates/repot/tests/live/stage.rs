@@ -73,13 +73,18 @@ impl Stage {
     }
 
     /// Starts the run `move`, from blue to green, with more fields in its spec.
-    pub fn run(&self, mut spec: Value) -> Repot<'_> {
+    pub fn run(&self, spec: Value) -> Repot<'_> {
+        self.write_run(spec);
+        self.spawn("run -f move.json --yes")
+    }
+
+    /// As `move.json`.
+    pub fn write_run(&self, mut spec: Value) {
         spec["pools"] = json!([{"from": {"selector": "pool=blue"}, "to": {"selector": "pool=green"}}]);
         let run = json!({
             "apiVersion": "repot.dev/v1alpha1", "kind": "NodeMigration", "metadata": {"name": "move"}, "spec": spec,
         });
         fs::write(self.testbed.folder().join("move.json"), run.to_string()).unwrap();
-        self.spawn("run -f move.json --yes")
     }
 
     pub async fn wait_stored(&self, what: &str, holds: impl Fn(&Value) -> bool) {
@@ -157,9 +162,13 @@ impl Repot<'_> {
         assert!(Command::new("sh").args(script).status().unwrap().success());
     }
 
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub async fn exits(mut self, code: i32) -> String {
-        let what = format!("the end of {}", self.log.display());
-        self.testbed.wait_for(&what, async || self.child.try_wait().unwrap().is_some()).await;
+        let (what, testbed) = (format!("the end of {}", self.log.display()), self.testbed);
+        testbed.wait_for(&what, async || self.has_exited()).await;
         assert_eq!(self.child.wait().unwrap().code(), Some(code), "{}", self.said());
         self.said()
     }
