@@ -75,6 +75,8 @@ pub struct Cluster {
     dice: Option<fastrand::Rng>,
     agenda: BTreeMap<(Time, u64), Event>,
     serial: u64,
+    /// It keeps versions and UIDs apart from those of a cluster, real or simulated, that this one is a copy of.
+    pub(crate) prefix: &'static str,
     changes: Vec<Change>,
     /// By the UID of a pod that is leaving, where its replacement is expected.
     landings: FxHashMap<Name, Name>,
@@ -110,6 +112,7 @@ impl Cluster {
             checker: None,
             dice: None,
             serial: 0,
+            prefix: "sim",
         }
     }
 
@@ -181,9 +184,9 @@ impl Cluster {
         self.serial
     }
 
-    /// The prefix keeps it apart from the versions and UIDs of a real cluster that this one is a copy of.
     fn next_version(&mut self) -> Name {
-        format!("sim-{}", self.next_serial()).into()
+        let serial = self.next_serial();
+        format!("{}-{serial}", self.prefix).into()
     }
 
     fn check(&mut self, look: impl FnOnce(&mut Checker, &Self)) {

@@ -225,8 +225,17 @@ impl Driver {
     }
 
     fn transmit(&mut self, message: Message) {
-        let delay = Span::millis(self.dice.u64(..=self.faults.latency.as_millis()));
-        self.send(self.cluster.now + delay, message);
+        let (now, most) = (self.cluster.now, self.faults.latency.as_millis());
+        let delay = match &message {
+            // The members of a database that are asked together answer together, or each answer would cost a pass.
+            Message::Read(request) | Message::Fact(request, _)
+                if matches!(request.what, Probe::Health { check: Check::Tidb(_), .. }) =>
+            {
+                fastrand::Rng::with_seed(now.0.unsigned_abs()).u64(..=most)
+            }
+            _ => self.dice.u64(..=most),
+        };
+        self.send(now + Span::millis(delay), message);
     }
 
     fn receive(&mut self, life: u32, message: Message) {

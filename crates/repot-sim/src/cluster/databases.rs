@@ -35,6 +35,7 @@ impl Cluster {
     pub fn run_databases(&mut self, by_status: bool) {
         for key in Fleet::keys(&self.world) {
             self.fleet.adopt(&self.world, &key, self.now, by_status);
+            self.call_operator(key, self.now);
         }
     }
 
@@ -221,11 +222,21 @@ impl Cluster {
         self.terminate(pod);
     }
 
-    /// A pod that has never been there is taken to be like its siblings, without their disks.
+    /// A pod that has not been seen is taken to be like its siblings, with any claims that bear its name.
     fn fill_seat(&mut self, part: &Part, key: Key, owner: Option<ObjectRef>) {
+        let home = self.world.tidb().installation(&part.installation);
+        let claims = home.into_iter().flat_map(|home| self.world.tidb().claims_of(&key.namespace, &home.instance));
+        let is_own = |claim: &Name| claim.strip_suffix(key.name.as_str()).is_some_and(|volume| volume.ends_with('-'));
+        let claims = claims.map(|claim| claim.name.clone()).filter(is_own);
         let fresh = |sibling: &Arc<Pod>| {
             let owner = owner.or(sibling.owner.clone());
-            Arc::new(Pod { key: key.clone(), uid: Name::default(), owner, claims: Vec::new(), ..(**sibling).clone() })
+            Arc::new(Pod {
+                key: key.clone(),
+                uid: Name::default(),
+                owner,
+                claims: claims.collect(),
+                ..(**sibling).clone()
+            })
         };
         let like = self.operations.former.get(&key).cloned().or_else(|| self.pods_of_part(part).first().map(fresh));
         like.into_iter().for_each(|like| self.replace(like));

@@ -1,8 +1,10 @@
 //! TiDB in a rehearsal: the simulated databases begin as the real ones were found.
 
 use repot_api::migration::NodeMigrationSpec;
-use repot_api::{Finding, Reason, Span};
+use repot_api::tidb::Component;
+use repot_api::{Finding, Name, Reason, Span};
 use repot_core::migration::{Advice, first_reports, tidb_advice};
+use repot_core::model::Activity;
 use repot_core::prose::list;
 use repot_core::tidb::{Database, Excused, unrest};
 use repot_core::world::World;
@@ -49,6 +51,9 @@ pub(super) fn advise(world: &World, spec: &NodeMigrationSpec, scenario: &Scenari
 pub(super) fn stage(cluster: &mut Cluster, scenario: &Scenario) {
     cluster.fleet.pace = Pace { status_lag: Span::ZERO, failover_after: None, ..Pace::REAL };
     cluster.run_databases(scenario.verdicts.is_none());
+    if !scenario.journal.is_empty() {
+        finish_scaling(cluster);
+    }
     for (key, answer) in &scenario.reports {
         let found = Database::around(&cluster.world, key);
         let Some(key) = found.and_then(|found| Fleet::key_of(&cluster.world, &found.installations.first()?.object()))
@@ -68,6 +73,33 @@ pub(super) fn stage(cluster: &mut Cluster, scenario: &Scenario) {
             Identity::of(&cluster.world, pod).zip(cluster.fleet.database(&pod.key, cluster.now))
         {
             database.appoint(own.component, Some(&pod.key));
+        }
+    }
+}
+
+/// In a run that is under way, a change in the count of TiDB is likely its own, and is taken to go through.
+fn finish_scaling(cluster: &mut Cluster) {
+    cluster.fleet.recount(Component::Tidb);
+    let tidb = cluster.world.tidb();
+    let parts =
+        tidb.installations().flat_map(|home| tidb.parts_of(home)).filter(|part| part.component == Component::Tidb);
+    for object in parts.map(|part| part.object()).collect::<Vec<_>>() {
+        cluster.edit_part(&object, Component::Tidb, |part| {
+            part.activity.take_if(|activity| matches!(activity, Activity::Scaling | Activity::Unobserved));
+        });
+    }
+}
+
+/// A member is Ready before it is well, and PD shows a store's old start for a while. One that has only just arrived
+/// on this new node is taken to come up.
+pub(super) fn warm_up(cluster: &mut Cluster, node: &Name) {
+    const JUST_NOW: Span = Span::minutes(2);
+    for pod in cluster.pods_on(node) {
+        let is_fresh = pod.is_ready() && pod.ready_since.is_some_and(|since| cluster.now - since < JUST_NOW);
+        let Some((_, own)) = is_fresh.then(|| Identity::of(&cluster.world, &pod)).flatten() else { continue };
+        if own.component.is_store() || !cluster.is_serving(&pod) {
+            cluster.verdicts.remove(&pod.uid);
+            cluster.edit_database(&pod.key, |database| database.start(own));
         }
     }
 }

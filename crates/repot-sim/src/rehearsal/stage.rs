@@ -18,6 +18,7 @@ pub(super) fn set(world: World, name: &Name, spec: &NodeMigrationSpec, scenario:
     let latest = world.pods().all().map(|pod| pod.created.max(pod.ready_since.unwrap_or_default())).max();
     let now = latest.map_or(scenario.now, |latest| scenario.now.max(latest + Span::seconds(1)));
     let mut cluster = Cluster::predictable(world, now);
+    cluster.prefix = "copy";
     super::databases::stage(&mut cluster, &scenario);
     let mut journal = scenario.journal;
     journal.sort_by_key(|page| page.spec.number);
@@ -27,6 +28,7 @@ pub(super) fn set(world: World, name: &Name, spec: &NodeMigrationSpec, scenario:
     let pools = spec.pools.iter().map(|pair| (&pair.from.selector, &pair.to.selector));
     for (old, new) in pools.map(|(from, to)| if backward { (to, from) } else { (from, to) }) {
         warm_up(&mut cluster, new);
+        matching(&cluster.world, new).iter().for_each(|node| super::databases::warm_up(&mut cluster, &node.name));
         matching(&cluster.world, old).iter().for_each(|node| cluster.detach_unused(&node.name));
         if spec.placeholders.is_some() {
             cluster.autoscaled.extend(node_models(&cluster.world, old, new));

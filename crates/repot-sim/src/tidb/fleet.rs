@@ -107,6 +107,12 @@ impl Fleet {
         self.databases.insert(key.clone(), database);
     }
 
+    /// The operators carry out this component's counts afresh, though they were there at its adoption.
+    pub fn recount(&mut self, component: Component) {
+        let keepers = self.keepers.values_mut().flatten().filter(|((_, own), _)| *own == component);
+        keepers.for_each(|(_, keeper)| keeper.forget_size());
+    }
+
     /// What the database's operator does now.
     pub fn reconcile(&mut self, world: &World, key: &ObjectRef, now: Time) -> Vec<Step> {
         self.open(key, now);

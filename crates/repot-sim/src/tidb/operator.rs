@@ -132,6 +132,10 @@ impl Keeper {
         keeper
     }
 
+    pub fn forget_size(&mut self) {
+        self.size = None;
+    }
+
     pub fn next_change(&self) -> Option<Time> {
         self.write_at.into_iter().chain(self.fail_at).min()
     }

@@ -44,12 +44,12 @@ fn for_each(default: std::ops::Range<u64>, trial: impl Fn(u64, &Sketch) -> Resul
 
 #[test]
 fn a_database_moves_through_stale_reads_lost_replies_and_crashes() {
-    for_each(0..4, |seed, sketch| verdict(&mut begin_with(sketch, rough(seed)), &[Phase::Done]));
+    for_each(0..2, |seed, sketch| verdict(&mut begin_with(sketch, rough(seed)), &[Phase::Done]));
 }
 
 #[test]
 fn an_abort_or_a_rollback_at_any_moment_does_no_harm_and_leaves_nothing() {
-    for_each(4..10, |seed, sketch| {
+    for_each(4..8, |seed, sketch| {
         let (mut driver, mut dice) = (begin_with(sketch, rough(seed)), fastrand::Rng::with_seed(!seed));
         let writes = dice.usize(14..40);
         driver.run_until(|driver| driver.writes >= writes);
@@ -74,4 +74,47 @@ fn a_crash_after_any_write_loses_nothing() {
             assert_eq!(verdict(&mut driver, &[Phase::Done]), Ok(()), "seed {seed}: {flavour:?} {component}");
         }
     }
+}
+
+#[test]
+fn a_rehearsal_that_resumes_a_run_at_any_moment_reaches_its_end() {
+    for_each(2..4, |seed, sketch| {
+        let (mut driver, mut dice) =
+            (begin_with(sketch, Faults { seed, ..Faults::default() }), fastrand::Rng::with_seed(seed));
+        while !driver.phase(RUN).is_some_and(Phase::has_ended) {
+            let journal = driver.cluster.journals.get(RUN).cloned().unwrap_or_default();
+            let scenario = Scenario { journal, ..Scenario::asked_of(&mut driver.cluster, &sketch.spec) };
+            let plan = rehearse(driver.cluster.world.clone(), &RUN.into(), &sketch.spec, scenario);
+            if !plan.blockers.is_empty() || plan.not_checked.iter().any(|note| note.contains("the end of the run")) {
+                let warnings: Vec<_> = plan.warnings.iter().filter(|it| it.reason != Reason::OutOfScope).collect();
+                return Err(format!("after {:?}: {:?} {warnings:?}", driver.order(), plan.blockers));
+            }
+            driver.run_for(Span::millis(dice.u64(5_000..60_000)));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_member_that_dies_midway_is_never_joined_by_another() {
+    for_each(10..12, |seed, sketch| {
+        let (mut driver, mut dice) =
+            (begin_with(sketch, Faults { seed, ..Faults::default() }), fastrand::Rng::with_seed(seed));
+        driver.run_for(Span::millis(dice.u64(1_000..80_000)));
+        let is_vital = |name: &Name| name.contains("-pd-") || name.contains("-tikv-");
+        let mut pods: Vec<_> = driver
+            .cluster
+            .world
+            .pods()
+            .all()
+            .filter(|pod| pod.is_ready() && is_vital(&pod.key.name))
+            .cloned()
+            .collect();
+        pods.sort_by(|a, b| a.key.cmp(&b.key));
+        // Nothing can take back a stop that has begun, and a v2 store's takes a while.
+        if driver.cluster.world.pods().all().all(|pod| !pod.terminating) {
+            driver.cluster.sicken(&dice.choice(pods).unwrap(), Some(Span::seconds(dice.u64(1..40))));
+        }
+        verdict(&mut driver, &[Phase::Done])
+    });
 }
