@@ -2,6 +2,7 @@
 //!
 //! Everything here that is serialised is a released format: fields may be added, never removed or reinterpreted.
 
+pub mod database;
 pub mod journal;
 pub mod marks;
 pub mod migration;
@@ -9,6 +10,7 @@ pub mod tidb;
 
 mod condition;
 mod finding;
+mod invalid;
 mod labels;
 mod object_ref;
 mod reason;
@@ -18,6 +20,7 @@ mod time;
 
 pub use condition::Condition;
 pub use finding::Finding;
+pub use invalid::{Invalid, validate_name};
 pub use labels::{Labels, Operator, Requirement, Selector, SelectorError};
 pub use object_ref::ObjectRef;
 pub use reason::Reason;
@@ -34,11 +37,11 @@ pub const API_VERSION: &str = "repot.dev/v1alpha1";
 pub const SCHEMA_REVISION_KEY: &str = "repot.dev/schema-revision";
 
 /// Raised whenever a schema gains a field, so that a newer repot replaces older definitions and never the reverse.
-pub const SCHEMA_REVISION: u32 = 2;
+pub const SCHEMA_REVISION: u32 = 3;
 
 /// The definitions of all of repot's resources.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    let mut definitions = vec![migration::NodeMigration::crd(), journal::JournalPage::crd()];
+    let mut definitions = vec![migration::NodeMigration::crd(), journal::JournalPage::crd(), database::Database::crd()];
     for definition in &mut definitions {
         let annotations = definition.metadata.annotations.get_or_insert_default();
         annotations.insert(SCHEMA_REVISION_KEY.into(), SCHEMA_REVISION.to_string());

@@ -21,6 +21,11 @@ pub const RUN_UID: &str = "repot.dev/run-uid";
 /// The annotation on a run that asks the named Lease holder to drive it beside its own.
 pub const DRIVER: &str = "repot.dev/driver";
 
+/// The label on the nodes of a pool that repot cloned, which names the pool that it was cloned from.
+pub const CLONED_FROM: &str = "repot.dev/cloned-from";
+/// Likewise, for the first pool in a line of clones.
+pub const ORIGIN_POOL: &str = "repot.dev/origin-pool";
+
 /// The node annotations that hold autoscalers off when set to `"true"`.
 pub const AUTOSCALER_HOLDS: [&str; 2] =
     ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];

@@ -6,4 +6,5 @@ mod validate;
 
 pub use spec::*;
 pub use status::*;
-pub use validate::{Invalid, validate_name};
+
+pub use crate::invalid::{Invalid, validate_name};

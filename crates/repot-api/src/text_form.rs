@@ -1,5 +1,6 @@
-//! Stores a type as the string that its `Display` and `FromStr` agree on.
+//! Types that are stored as strings.
 
+/// Stores a type as the string that its `Display` and `FromStr` agree on.
 macro_rules! stored_as_text {
     ($type:ty, $schema:tt) => {
         impl serde::Serialize for $type {
@@ -33,3 +34,29 @@ macro_rules! stored_as_text {
 }
 
 pub(crate) use stored_as_text;
+
+/// Declares enums that are stored by their variants' names. The first is the default, and sorts first.
+macro_rules! named_states {
+    ($($name:ident { $first:ident $(, $variant:ident)* })*) => {
+        $(
+            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+            pub enum $name {
+                #[default]
+                $first
+                $(, $variant)*
+            }
+
+            impl $name {
+                pub const ALL: &[Self] = &[Self::$first $(, Self::$variant)*];
+            }
+
+            impl std::fmt::Display for $name {
+                fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                    f.pad(match self { Self::$first => stringify!($first) $(, Self::$variant => stringify!($variant))* })
+                }
+            }
+        )*
+    };
+}
+
+pub(crate) use named_states;

@@ -47,6 +47,24 @@ impl Component {
         }
     }
 
+    /// As the makers write it.
+    pub const fn title(self) -> &'static str {
+        match self {
+            Self::Discovery => "Discovery",
+            Self::Pd => "PD",
+            Self::Tso => "TSO",
+            Self::Scheduling => "Scheduling",
+            Self::Tikv => "TiKV",
+            Self::Tiflash => "TiFlash",
+            Self::Tidb => "TiDB",
+            Self::Tiproxy => "TiProxy",
+            Self::Pump => "Pump",
+            Self::Ticdc => "TiCDC",
+            Self::DmMaster => "DMMaster",
+            Self::DmWorker => "DMWorker",
+        }
+    }
+
     pub const fn phase(self) -> &'static str {
         match self {
             Self::Discovery | Self::Pd | Self::Tso | Self::Scheduling => PHASES[0],

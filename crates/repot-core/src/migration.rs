@@ -36,4 +36,5 @@ pub use application::CNPG_ROLE;
 pub use checks::first_checks;
 pub use obstacles::Obstacle;
 pub use planner::Planner;
+pub use pools::is_emptying;
 pub use tidb::{first_reports, tidb_advice};

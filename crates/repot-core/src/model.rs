@@ -1,5 +1,6 @@
 //! The compact form in which repot keeps Kubernetes objects: only what a decision reads.
 
+mod database;
 mod kind;
 mod node;
 mod pod;
@@ -15,6 +16,7 @@ mod workload;
 use std::fmt;
 use std::sync::Arc;
 
+pub use database::*;
 pub use kind::Kind;
 pub use node::*;
 pub use pod::*;
@@ -108,6 +110,8 @@ pub enum Object {
     Service(Arc<Service>),
     Webhooks(Arc<Webhooks>),
     Migration(Arc<Migration>),
+    Database(Arc<StoredDatabase>),
+    ComputeClass(Arc<ComputeClass>),
     TidbInstallation(Arc<Installation>),
     TidbGroup(Arc<Part>),
     TidbInstance(Arc<Instance>),
@@ -128,6 +132,8 @@ impl Object {
             Self::Service(service) => (Kind::Service, service.key.clone()),
             Self::Webhooks(webhooks) => (webhooks.kind, Key::global(&webhooks.name)),
             Self::Migration(migration) => (Kind::NodeMigration, Key::global(&migration.name)),
+            Self::Database(database) => (Kind::Database, database.key.clone()),
+            Self::ComputeClass(class) => (Kind::ComputeClass, Key::global(&class.name)),
             Self::TidbInstallation(installation) => (installation.kind, installation.key.clone()),
             Self::TidbGroup(group) => (group.kind, group.key.clone()),
             Self::TidbInstance(instance) => (instance.kind, instance.key.clone()),

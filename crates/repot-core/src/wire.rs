@@ -3,23 +3,27 @@
 //! A view names only the fields that repot reads. Writing a view out again is therefore how a snapshot comes to
 //! hold no environment value, argument or stray annotation.
 
+mod database;
 mod meta;
 mod migration;
 mod node;
 mod pod;
 mod pod_spec;
 mod policy;
+mod salvage;
 mod storage;
 mod tidb;
 mod workload;
 
+use repot_api::{Invalid, Name};
+pub use salvage::{Unreadable, salvage};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::model::{Kind, Object};
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{field}: {problem}")]
 pub struct DecodeError {
     pub field: String,
@@ -47,6 +51,8 @@ macro_rules! with_view {
             Kind::Service => $function::<policy::ServiceView>($($argument),*),
             Kind::ValidatingWebhooks | Kind::MutatingWebhooks => $function::<policy::WebhooksView>($($argument),*),
             Kind::NodeMigration => $function::<migration::MigrationView>($($argument),*),
+            Kind::Database => $function::<database::DatabaseView>($($argument),*),
+            Kind::ComputeClass => $function::<database::ComputeClassView>($($argument),*),
             Kind::TidbCluster | Kind::DmCluster => $function::<tidb::InstallationView>($($argument),*),
             Kind::TidbV2Cluster => $function::<tidb::ClusterView>($($argument),*),
             Kind::PdGroup | Kind::TsoGroup | Kind::SchedulingGroup | Kind::TikvGroup | Kind::TiflashGroup
@@ -109,6 +115,35 @@ fn prune(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(prune),
         _ => {}
     }
+}
+
+/// A value that only a report shows. One that cannot be read counts as absent, so that it cannot hold a run up.
+#[derive(Serialize)]
+#[serde(transparent)]
+struct Lenient<T>(Option<T>);
+
+impl<T> Default for Lenient<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<'de, T: DeserializeOwned> serde::Deserialize<'de> for Lenient<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(serde_json::from_value(Value::deserialize(deserializer)?).ok()))
+    }
+}
+
+/// A spec of one of repot's own resources, or why it cannot be read.
+fn own_spec<T: DeserializeOwned>(spec: Value, validate: fn(&T) -> Result<(), Invalid>) -> Result<T, String> {
+    let spec = serde_path_to_error::deserialize(spec)
+        .map_err(|error| format!("{}: {}", format!("spec.{}", error.path()).trim_end_matches('.'), error.inner()))?;
+    validate(&spec).map(|()| spec).map_err(|invalid| invalid.to_string())
+}
+
+/// Go writes a name that is not set as the empty string.
+fn named(name: &Option<Name>) -> Option<Name> {
+    name.clone().filter(|name| !name.is_empty())
 }
 
 /// Declares structs whose fields are all optional and camelCase on the wire.

@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 pub use tidb::TidbObjects;
 
 use crate::model::*;
+use crate::wire::Unreadable;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Delta {
@@ -35,11 +36,26 @@ impl Change {
     }
 }
 
+/// What the World lacks, or has an old version of.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Gaps {
+    /// The kinds that cannot be listed or watched, and why.
+    pub kinds: BTreeMap<Kind, String>,
+    pub objects: BTreeMap<(Kind, Key), Unreadable>,
+}
+
+impl Gaps {
+    pub fn note(&mut self, unreadable: Unreadable) {
+        self.objects.insert((unreadable.kind, unreadable.key.clone()), unreadable);
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct World {
     pub server_version: Option<Version>,
     /// The kinds that were listed, even if there were none.
     pub known_kinds: BTreeSet<Kind>,
+    pub gaps: Gaps,
     pods: Pods,
     tidb: TidbObjects,
     objects: FxHashMap<(Kind, Key), Object>,
@@ -47,6 +63,7 @@ pub struct World {
     namespaces: BTreeMap<Name, Arc<Namespace>>,
     daemon_sets: BTreeMap<Key, Arc<Workload>>,
     migrations: BTreeMap<Name, Arc<Migration>>,
+    databases: BTreeMap<Key, Arc<StoredDatabase>>,
     children: Index<ObjectRef, ObjectRef>,
     templates: LabelIndex<ObjectRef>,
     budgets: SelectorIndex<Key>,
@@ -95,6 +112,7 @@ impl World {
             Object::Node(node) => keep(&mut self.nodes, node.name.clone(), node, present),
             Object::Namespace(namespace) => keep(&mut self.namespaces, namespace.name.clone(), namespace, present),
             Object::Migration(migration) => keep(&mut self.migrations, migration.name.clone(), migration, present),
+            Object::Database(database) => keep(&mut self.databases, database.key.clone(), database, present),
             Object::Workload(workload) if workload.kind == Kind::DaemonSet => {
                 keep(&mut self.daemon_sets, workload.key.clone(), workload, present);
             }
@@ -123,7 +141,7 @@ impl World {
             Object::TidbInstallation(_) | Object::TidbGroup(_) | Object::TidbInstance(_) | Object::Claim(_) => {
                 self.tidb.file(object, present)
             }
-            Object::Pod(_) | Object::Volume(_) | Object::AttachLimits(_) => {}
+            Object::Pod(_) | Object::Volume(_) | Object::AttachLimits(_) | Object::ComputeClass(_) => {}
         }
     }
 
@@ -177,6 +195,18 @@ impl World {
 
     pub fn migrations(&self) -> impl Iterator<Item = &Arc<Migration>> {
         self.migrations.values()
+    }
+
+    pub fn database(&self, key: &Key) -> Option<&Arc<StoredDatabase>> {
+        self.databases.get(key)
+    }
+
+    pub fn databases(&self) -> impl Iterator<Item = &Arc<StoredDatabase>> {
+        self.databases.values()
+    }
+
+    pub fn compute_class(&self, name: &Name) -> Option<&Arc<ComputeClass>> {
+        lookup!(self, ComputeClass, Kind::ComputeClass, Key::global(name))
     }
 
     pub fn workload(&self, object: &ObjectRef) -> Option<&Arc<Workload>> {

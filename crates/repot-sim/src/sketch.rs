@@ -98,7 +98,8 @@ impl Sketch {
             let topology =
                 vec![NodeSelector::any_of(node.labels.get(label).map(|value| Requirement::equals(label, value)))];
             let driver = (*label != HOSTNAME).then(|| "disk.example.com".into());
-            let claim = Claim { key: key.clone(), volume: Some(name.clone()), exclusive: true, tidb: tidb.clone() };
+            let claim =
+                Claim { key: key.clone(), volume: Some(name.clone()), exclusive: true, tidb: tidb.clone(), disk: None };
             self.cluster.put(Object::Claim(Arc::new(claim)));
             self.cluster.put(Object::Volume(Arc::new(Volume { name, claim: Some(key), topology, driver })));
         }

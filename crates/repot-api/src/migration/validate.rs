@@ -2,28 +2,11 @@
 
 use super::{Exception, Health, NodeMigrationSpec, Remedy, WorkloadRule};
 use crate::did_you_mean;
+use crate::invalid::{Invalid, require};
 use crate::labels::is_dns_name;
 
 const MOST_POOLS: usize = 256;
 const MOST_RULES: usize = 1000;
-
-/// A field, as a path such as `spec.workloads[1].after[0]`, and what is wrong with it.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{field}: {problem}")]
-pub struct Invalid {
-    pub field: String,
-    pub problem: String,
-}
-
-fn require(holds: bool, field: impl Into<String>, problem: impl Into<String>) -> Result<(), Invalid> {
-    if holds { Ok(()) } else { Err(Invalid { field: field.into(), problem: problem.into() }) }
-}
-
-/// A run's name is also a label value, hence the 63 characters.
-pub fn validate_name(name: &str) -> Result<(), Invalid> {
-    let problem = format!("`{name}` is not a name: use at most 63 lower-case letters, digits, `-` and `.`");
-    require(name.len() <= 63 && is_dns_name(name), "metadata.name", problem)
-}
 
 fn validate_namespace(namespace: Option<&str>, parent: &str) -> Result<(), Invalid> {
     let Some(name) = namespace else { return Ok(()) };

@@ -107,7 +107,9 @@ fn about_rules(world: &World, spec: &NodeMigrationSpec) -> Vec<Finding> {
 }
 
 fn not_checked(world: &World, name: &Name, pods: &[&Arc<Pod>]) -> Vec<String> {
-    let missing = Kind::ALL.iter().filter(|kind| !world.known_kinds.contains(kind) && !kind.is_tidb());
+    let missing = Kind::ALL
+        .iter()
+        .filter(|kind| !world.known_kinds.contains(kind) && !kind.is_tidb() && kind.bears_on_migrations());
     let mut notes: Vec<String> =
         missing.map(|kind| format!("{}: the snapshot has no {}", kind.decides(), kind.name())).collect();
     if world.server_version.is_none() {

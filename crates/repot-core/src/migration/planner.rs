@@ -344,7 +344,7 @@ impl State {
                     self.board.touch(instance.cluster.clone());
                     self.board.touch(instance.object());
                 }
-                Object::Namespace(_) | Object::AttachLimits(_) => {}
+                Object::Namespace(_) | Object::AttachLimits(_) | Object::Database(_) | Object::ComputeClass(_) => {}
             }
         }
     }

@@ -40,6 +40,11 @@ pub(super) fn role_of(spec: &NodeMigrationSpec, backward: bool, node: &Node) -> 
     }
 }
 
+/// Whether a run of this spec takes the pods off the node.
+pub fn is_emptying(spec: &NodeMigrationSpec, node: &Node) -> bool {
+    matches!(role_of(spec, spec.rollback, node), Ok(Some(Role::Old(_))))
+}
+
 /// What the run's stage asks of its nodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Goal {

@@ -55,6 +55,8 @@ kinds! {
     MutatingWebhooks: "MutatingWebhookConfiguration", "admissionregistration.k8s.io/v1",
         "mutatingwebhookconfigurations", "which mutating webhooks fail closed";
     NodeMigration: "NodeMigration", "repot.dev/v1alpha1", "nodemigrations", "pools that another run holds";
+    Database: "Database", "repot.dev/v1alpha1", "databases", "the intent and history of databases";
+    ComputeClass: "ComputeClass", "cloud.google.com/v1", "computeclasses", "the intent that pods select";
     TidbCluster: "TidbCluster", "pingcap.com/v1alpha1", "tidbclusters", "TiDB under operator v1";
     DmCluster: "DMCluster", "pingcap.com/v1alpha1", "dmclusters", "TiDB Data Migration";
     TidbV2Cluster: "Cluster", "core.pingcap.com/v1alpha1", "clusters", "TiDB under operator v2";
@@ -89,6 +91,20 @@ impl Kind {
 
     pub fn is_tidb(self) -> bool {
         self.group().ends_with("pingcap.com")
+    }
+
+    /// It belongs to an operator that most clusters do not have, and that most users may not look at.
+    pub fn is_optional(self) -> bool {
+        self.is_tidb() || self == Self::ComputeClass
+    }
+
+    pub fn bears_on_migrations(self) -> bool {
+        !matches!(self, Self::Database | Self::ComputeClass)
+    }
+
+    pub fn bears_on_databases(self) -> bool {
+        use Kind::*;
+        self.is_tidb() || matches!(self, Node | Pod | PersistentVolumeClaim | NodeMigration | Database | ComputeClass)
     }
 
     /// For the groups and instances of TiDB's operator v2.

@@ -3,7 +3,18 @@
 use repot_api::marks::NodeMarks;
 use repot_api::{Labels, Name, ObjectRef};
 
-use super::{HOSTNAME, Resources, Taint, Version, ZONE, names_a_region};
+use super::{HOSTNAME, Quantity, Resources, Taint, Version, ZONE, names_a_region};
+
+pub const INSTANCE_TYPE_LABELS: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
+pub const COMPUTE_CLASS: &str = "cloud.google.com/compute-class";
+/// The provider's own first: a clone may inherit eksctl's.
+const POOL_LABELS: [&str; 5] = [
+    "cloud.google.com/gke-nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "karpenter.sh/nodepool",
+    "karpenter.sh/provisioner-name",
+    "alpha.eksctl.io/nodegroup-name",
+];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -14,6 +25,15 @@ pub struct Node {
     pub ready: bool,
     pub kubelet: Option<Version>,
     pub controls: NodeControls,
+    pub machine: Machine,
+}
+
+/// What a node says of itself for people to read.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Machine {
+    pub cpu: Quantity,
+    pub memory: Quantity,
+    pub kubelet_version: Name,
 }
 
 /// The parts of a node that repot may change.
@@ -39,6 +59,14 @@ impl Node {
 
     pub fn zone(&self) -> Option<&Name> {
         self.labels.get(ZONE)
+    }
+
+    pub fn pool(&self) -> Option<&Name> {
+        POOL_LABELS.iter().find_map(|label| self.labels.get(label))
+    }
+
+    pub fn instance_type(&self) -> Option<&Name> {
+        INSTANCE_TYPE_LABELS.iter().find_map(|label| self.labels.get(label))
     }
 
     /// Its taints, and the one that a cordon stands for even before the node controller adds it.

@@ -72,6 +72,8 @@ pub struct PodSpec {
     pub grace: Span,
     /// Scheduling rules that it uses and repot does not model.
     pub unmodelled: Vec<&'static str>,
+    /// The tag of its TiDB component's image.
+    pub release: Option<Name>,
 }
 
 impl PodSpec {

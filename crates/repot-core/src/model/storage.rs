@@ -2,7 +2,7 @@
 
 use repot_api::Name;
 
-use super::{ClaimOwner, Key, NodeSelector};
+use super::{ClaimOwner, Key, NodeSelector, Quantity};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claim {
@@ -11,6 +11,21 @@ pub struct Claim {
     /// It can be mounted on one node at a time.
     pub exclusive: bool,
     pub tidb: Option<Box<ClaimOwner>>,
+    /// `None` unless it is bound.
+    pub disk: Option<Box<Disk>>,
+}
+
+/// What a bound claim has, and what it has asked for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Disk {
+    pub size: Option<Quantity>,
+    pub requested_size: Option<Quantity>,
+    pub class: Option<Name>,
+    pub attributes: Option<Name>,
+    pub requested_attributes: Option<Name>,
+    /// The driver has not finished a change of attributes.
+    pub modifying: bool,
+    pub infeasible: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

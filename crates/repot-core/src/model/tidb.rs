@@ -1,12 +1,13 @@
 //! The objects of TiDB's operators, v1 and v2, in one form.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use repot_api::marks::ExtraMark;
 use repot_api::tidb::Component;
 use repot_api::{Labels, Name, ObjectRef, Selector};
 
-use super::{Key, Kind};
+use super::{Key, Kind, NodeSelector, Quantity};
 
 /// The kind of the owner of a v1 pod under the Advanced StatefulSet controller.
 pub const ADVANCED_STATEFUL_SET: &str = "StatefulSet.apps.pingcap.com";
@@ -16,6 +17,7 @@ pub const ADVANCED_STATEFUL_SET: &str = "StatefulSet.apps.pingcap.com";
 pub struct Installation {
     pub kind: Kind,
     pub key: Key,
+    pub uid: Name,
     /// The value of its pods' and claims' instance label.
     pub instance: Name,
     pub paused: bool,
@@ -67,6 +69,56 @@ pub struct Part {
     /// By the operator's account, which is stale just after a change: the pod that leads, and those that are unwell.
     pub leader: Option<Name>,
     pub unwell: Vec<Name>,
+    pub blueprint: Blueprint,
+    pub account: Account,
+}
+
+/// What a part's spec asks of its members.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Blueprint {
+    pub version: Option<Name>,
+    /// The data volume first.
+    pub volumes: Vec<WantedVolume>,
+    pub affinity: Option<NodeSelector>,
+    /// PD's `max-replicas`, where its configuration sets it.
+    pub region_copies: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct WantedVolume {
+    pub name: Name,
+    /// A claim is called `PREFIX-POD`.
+    pub claim_prefix: Name,
+    pub is_data: bool,
+    pub size: Option<Quantity>,
+    pub class: Option<Name>,
+    pub attributes: Option<Name>,
+}
+
+/// What the operator says of a part.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Account {
+    /// Under v1 it changes when a rollout begins, and under v2 when it ends.
+    pub version: Option<Name>,
+    pub size: Option<u32>,
+    pub updated: Option<u32>,
+    pub rolling: bool,
+    pub scaling: bool,
+    /// v1's TiKV has held data.
+    pub bootstrapped: bool,
+    /// Under v1, by pod.
+    pub members: BTreeMap<Name, Standing>,
+    /// Under v1, the members of the same component that belong to other objects.
+    pub peers: Vec<Standing>,
+}
+
+/// The best sorts first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Well,
+    Leaving,
+    /// In the operator's word.
+    Unwell(Name),
 }
 
 /// What an operator is in the middle of.
@@ -134,6 +186,12 @@ pub struct Instance {
     pub leads: bool,
     /// Node labels that it is tied to for life.
     pub topology: Labels,
+    /// The operator has seen its spec, and its pod has been ready at that revision.
+    pub up_to_date: bool,
+    /// It has been up at some time.
+    pub joined: bool,
+    /// Why it is not ready, in the operator's word.
+    pub trouble: Option<Name>,
 }
 
 impl Instance {

@@ -112,7 +112,7 @@ impl<'a> Database<'a> {
 }
 
 impl<'a> Share<'a> {
-    fn of(world: &'a World, installation: &'a Arc<Installation>, part: &'a Arc<Part>) -> Self {
+    pub(crate) fn of(world: &'a World, installation: &'a Arc<Installation>, part: &'a Arc<Part>) -> Self {
         let instances = world.tidb().instances_of(part).map(|instance| instance.object());
         let controllers: Vec<ObjectRef> = part.v1_controllers().chain(instances).collect();
         let mut pods: Vec<_> = controllers

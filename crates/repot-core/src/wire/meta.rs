@@ -43,12 +43,22 @@ views! {
         tidb_delete_slots: Option<Name>,
         #[serde(rename = "pd.tidb.pingcap.com/delete-slots")]
         pd_delete_slots: Option<Name>,
+        #[serde(rename = "tso.tidb.pingcap.com/delete-slots")]
+        tso_delete_slots: Option<Name>,
+        #[serde(rename = "scheduling.tidb.pingcap.com/delete-slots")]
+        scheduling_delete_slots: Option<Name>,
         #[serde(rename = "tikv.tidb.pingcap.com/delete-slots")]
         tikv_delete_slots: Option<Name>,
         #[serde(rename = "tiflash.tidb.pingcap.com/delete-slots")]
         tiflash_delete_slots: Option<Name>,
+        #[serde(rename = "tiproxy.tidb.pingcap.com/delete-slots")]
+        tiproxy_delete_slots: Option<Name>,
+        #[serde(rename = "ticdc.tidb.pingcap.com/delete-slots")]
+        ticdc_delete_slots: Option<Name>,
         #[serde(rename = "dm-master.tidb.pingcap.com/delete-slots")]
         dm_master_delete_slots: Option<Name>,
+        #[serde(rename = "status.tidb.pingcap.com/storage-class")]
+        storage_class: Option<Name>,
     }
 
     pub(super) struct OwnerReference {
@@ -69,6 +79,7 @@ views! {
         reason: Option<Name>,
         message: Option<String>,
         last_transition_time: Option<Time>,
+        observed_generation: Option<i64>,
     }
 
     pub(super) struct Present {}

@@ -6,7 +6,7 @@ use repot_api::migration::NodeMigrationSpec;
 use serde_json::{Map, Value};
 
 use super::meta::Meta;
-use super::{View, prune, views};
+use super::{View, own_spec, prune, views};
 use crate::model::{Kind, Migration, Object};
 
 views! {
@@ -23,9 +23,7 @@ impl View for MigrationView {
         prune(&mut spec);
         prune(&mut status);
         let abort = spec["abort"] == true;
-        let spec = serde_path_to_error::deserialize::<_, NodeMigrationSpec>(spec)
-            .map_err(|error| format!("{}: {}", format!("spec.{}", error.path()).trim_end_matches('.'), error.inner()))
-            .and_then(|spec| spec.validate().map(|()| spec).map_err(|invalid| invalid.to_string()))
+        let spec = own_spec(spec, NodeMigrationSpec::validate)
             // An abort needs nothing else from the spec, and must work when the rest is broken.
             .or_else(|error| if abort { Ok(NodeMigrationSpec { abort, ..Default::default() }) } else { Err(error) });
         Object::Migration(Arc::new(Migration {

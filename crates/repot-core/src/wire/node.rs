@@ -5,8 +5,8 @@ use std::sync::Arc;
 use repot_api::Name;
 
 use super::meta::{ConditionView, Meta, condition};
-use super::{View, views};
-use crate::model::{Kind, Namespace, Node, NodeControls, Object, Resources, Taint, Version};
+use super::{Lenient, View, views};
+use crate::model::{Kind, Machine, Namespace, Node, NodeControls, Object, Quantity, Resources, Taint, Version};
 
 views! {
     pub(super) struct NodeView {
@@ -22,8 +22,14 @@ views! {
 
     pub(super) struct Status {
         allocatable: Resources,
+        capacity: Capacity,
         conditions: Vec<ConditionView>,
         node_info: NodeInfo,
+    }
+
+    pub(super) struct Capacity {
+        cpu: Lenient<Quantity>,
+        memory: Lenient<Quantity>,
     }
 
     pub(super) struct NodeInfo {
@@ -43,6 +49,11 @@ impl View for NodeView {
             name: metadata.name,
             resource_version: metadata.resource_version,
             labels: metadata.labels,
+            machine: Machine {
+                cpu: status.capacity.cpu.0.unwrap_or(Quantity(status.allocatable.get("cpu"))),
+                memory: status.capacity.memory.0.unwrap_or(Quantity(status.allocatable.get("memory"))),
+                kubelet_version: status.node_info.kubelet_version.clone(),
+            },
             allocatable: status.allocatable,
             ready: condition(&status.conditions, "Ready").is_some_and(ConditionView::holds),
             kubelet: Version::parse(&status.node_info.kubelet_version),

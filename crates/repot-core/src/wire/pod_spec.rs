@@ -6,6 +6,7 @@ use std::sync::Arc;
 use repot_api::{Labels, Name, Operator, Requirement, Selector, Span};
 
 use super::meta::{LabelSelector, Present};
+use super::tidb::Release;
 use super::views;
 use crate::model::{HostPort, NodeRules, NodeSelector, PodSpec, PodTerm, Quantity, Resources, Spread, Toleration};
 
@@ -35,6 +36,7 @@ views! {
 
     pub(super) struct Container {
         name: Name,
+        image: Release,
         resources: Requirements,
         ports: Vec<Port>,
         restart_policy: Option<Name>,
@@ -155,6 +157,7 @@ impl SpecView {
             host_path: self.volumes.iter().any(|volume| volume.host_path.is_some()),
             grace: Span::seconds(self.termination_grace_period_seconds.unwrap_or(30).max(0).unsigned_abs()),
             unmodelled,
+            release: self.containers.iter().find_map(|container| container.image.0.clone()),
         }
     }
 

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use repot_api::{Name, Operator, Requirement};
 
 use super::meta::{Meta, Present};
-use super::{View, views};
-use crate::model::{AttachLimits, Attachment, Claim, Key, Kind, NodeSelector, NodeTerm, Object, Volume, ZONE};
+use super::{Lenient, View, named, views};
+use crate::model::{
+    AttachLimits, Attachment, Claim, Disk, Key, Kind, NodeSelector, NodeTerm, Object, Quantity, Volume, ZONE,
+};
 
 const REGION: &str = "topology.kubernetes.io/region";
 
@@ -22,11 +24,39 @@ views! {
     pub(super) struct ClaimView {
         metadata: Meta,
         spec: ClaimSpec,
+        status: ClaimStatus,
     }
 
     pub(super) struct ClaimSpec {
         volume_name: Option<Name>,
         access_modes: Vec<Name>,
+        resources: SizeRequest,
+        storage_class_name: Option<Name>,
+        volume_attributes_class_name: Option<Name>,
+    }
+
+    pub(super) struct SizeRequest {
+        requests: Size,
+    }
+
+    pub(super) struct Size {
+        storage: Lenient<Quantity>,
+    }
+
+    pub(super) struct ClaimStatus {
+        phase: Option<Name>,
+        capacity: Size,
+        current_volume_attributes_class_name: Option<Name>,
+        modify_volume_status: Option<Modification>,
+        allocated_resource_statuses: Option<Resizing>,
+    }
+
+    pub(super) struct Modification {
+        status: Name,
+    }
+
+    pub(super) struct Resizing {
+        storage: Name,
     }
 
     pub(super) struct VolumeView {
@@ -97,9 +127,30 @@ views! {
     }
 }
 
+impl ClaimView {
+    fn disk(&self) -> Option<Disk> {
+        let (spec, status) = (&self.spec, &self.status);
+        let is_bound = status.phase.as_ref().map_or(named(&spec.volume_name).is_some(), |phase| phase == "Bound");
+        // A claim's class cannot change, so TiDB's operators note the one that they have changed the disk to.
+        let noted = self.metadata.annotations.as_ref().and_then(|notes| named(&notes.storage_class));
+        let verdicts = status.modify_volume_status.iter().map(|it| &it.status);
+        let mut verdicts = verdicts.chain(status.allocated_resource_statuses.iter().map(|it| &it.storage));
+        is_bound.then(|| Disk {
+            size: status.capacity.storage.0.or(spec.resources.requests.storage.0),
+            requested_size: spec.resources.requests.storage.0,
+            class: noted.or_else(|| named(&spec.storage_class_name)),
+            attributes: named(&status.current_volume_attributes_class_name),
+            requested_attributes: named(&spec.volume_attributes_class_name),
+            modifying: status.modify_volume_status.is_some(),
+            infeasible: verdicts.any(|verdict| verdict.ends_with("Infeasible") || verdict.ends_with("Failed")),
+        })
+    }
+}
+
 impl View for ClaimView {
     fn into_object(self, _: Kind) -> Object {
         Object::Claim(Arc::new(Claim {
+            disk: self.disk().map(Box::new),
             tidb: self.metadata.claim_owner().map(Box::new),
             key: self.metadata.key(),
             volume: self.spec.volume_name.filter(|name| !name.is_empty()),

@@ -1,16 +1,19 @@
 //! The objects of TiDB's operators on the wire.
 
+mod settings;
 mod v1;
 mod v2;
 
 use repot_api::Name;
 use repot_api::marks::ExtraMark;
+pub(super) use settings::Release;
 pub(super) use v1::InstallationView;
 pub(super) use v2::{ClusterView, GroupView, InstanceView};
 
 use super::meta::Meta;
+use super::pod_spec::NodeAffinity;
 use super::views;
-use crate::model::{ClaimOwner, GitOps};
+use crate::model::{ClaimOwner, GitOps, NodeSelector};
 
 const INSTANCE: &str = "app.kubernetes.io/instance";
 
@@ -22,6 +25,16 @@ views! {
     pub(in crate::wire) struct Reference {
         name: Name,
         namespace: Option<Name>,
+    }
+
+    pub(in crate::wire) struct Affinity {
+        node_affinity: Option<NodeAffinity>,
+    }
+}
+
+impl Affinity {
+    fn required(&self) -> Option<NodeSelector> {
+        self.node_affinity.as_ref()?.required.clone()
     }
 }
 

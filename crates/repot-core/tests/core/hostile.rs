@@ -59,6 +59,9 @@ fn exercise(world: &World, object: Object) {
         Object::Pod(pod) => drop((pod.created + pod.startup_estimate() + pod.spec.grace).to_string()),
         _ => {}
     }
+    for stored in repot_core::database::fleet(&world) {
+        repot_core::database::assess(&world, &stored, stored.status.as_ref(), Time(0));
+    }
     for pod in world.pods().all() {
         let fit = Fit::new(&world, pod);
         world.nodes().for_each(|node| drop(fit.misfit(node).map(|misfit| misfit.to_string())));

@@ -335,3 +335,99 @@ status:
   startedAt: "2025-03-02T09:00:00Z"
   phases: [{name: Moving, done: 1, total: 4}]
   waits: []
+---
+apiVersion: repot.dev/v1alpha1
+kind: Database
+metadata: {name: orders, namespace: prod, generation: 2, annotations: {example.com/owner: PRIVATE-team}}
+spec:
+  tidb: {name: one}
+  placement: [{component: tikv, computeClass: fast, pools: [{name: blue, instanceType: n2-standard-8, role: Base}]}]
+status: {observedGeneration: 1, observedAt: "2025-03-02T09:00:00Z", phase: Running}
+---
+apiVersion: cloud.google.com/v1
+kind: ComputeClass
+metadata: {name: fast}
+spec:
+  priorities:
+    - {nodepools: [blue], priorityScore: 10}
+    - {machineFamily: c3, priorityScore: 5, reservations: {specific: [{name: PRIVATE-reservation}]}}
+---
+apiVersion: pingcap.com/v1alpha1
+kind: TidbCluster
+metadata: {name: one, namespace: prod, uid: "11", annotations: {tikv.tidb.pingcap.com/delete-slots: "[1]"}}
+spec:
+  version: v8.5.2
+  tlsCluster: {enabled: true}
+  pd: {replicas: 3, requests: {storage: 10Gi}, config: "[replication]\nmax-replicas = 5\n[security]\nkey = 'PRIVATE'"}
+  tikv:
+    replicas: 3
+    storageClassName: ssd
+    nodeSelector: {dedicated: tikv}
+    storageVolumes: [{name: raft, storageSize: 20Gi, mountPath: /PRIVATE}]
+    env: [{name: TOKEN, value: PRIVATE-token}]
+status:
+  clusterID: "7001"
+  pd: {phase: Normal, leader: {name: one-pd-0}, members: {one-pd-0: {health: true, clientURL: PRIVATE}}}
+  tikv:
+    image: PRIVATE.example/tikv:v8.5.1
+    statefulSet: {replicas: 3, updatedReplicas: 1, currentRevision: a, updateRevision: b}
+    stores: {"4": {podName: one-tikv-0, state: Up}}
+---
+apiVersion: pingcap.com/v1alpha1
+kind: DMCluster
+metadata: {name: feed, namespace: prod}
+spec: {master: {replicas: 3, config: {password: PRIVATE}}}
+---
+apiVersion: core.pingcap.com/v1alpha1
+kind: Cluster
+metadata: {name: two, namespace: prod}
+spec: {paused: true, bootstrapSQL: {name: PRIVATE-sql}}
+status: {id: "7002"}
+---
+apiVersion: core.pingcap.com/v1alpha1
+kind: TiKVGroup
+metadata: {name: kv, namespace: prod, generation: 2}
+spec:
+  cluster: {name: two}
+  replicas: 3
+  template:
+    spec:
+      version: v8.5.2
+      config: PRIVATE
+      volumes: [{name: data, storage: 100Gi, volumeAttributesClassName: gold, mounts: [{type: data}]}]
+      overlay: {pod: {spec: {nodeSelector: {cloud.google.com/compute-class: fast}}}}
+status: {observedGeneration: 2, replicas: 3, updatedReplicas: 3, version: v8.5.2}
+---
+apiVersion: core.pingcap.com/v1alpha1
+kind: TiKV
+metadata: {name: kv-a1b2c3, namespace: prod, generation: 1, labels: {pingcap.com/group: kv}}
+spec: {cluster: {name: two}, config: PRIVATE, topology: {topology.kubernetes.io/zone: a}}
+status: {id: "4", state: Serving, observedGeneration: 1, conditions: [{type: Ready, status: "True", observedGeneration: 1}]}
+---
+{apiVersion: core.pingcap.com/v1alpha1, kind: PDGroup, metadata: {name: one}, spec: {template: {spec: {config: PRIVATE}}}}
+---
+{apiVersion: core.pingcap.com/v1alpha1, kind: PD, metadata: {name: one-a}, spec: {config: PRIVATE}}
+---
+{apiVersion: core.pingcap.com/v1alpha1, kind: TSOGroup, metadata: {name: one}, spec: {template: {spec: {config: PRIVATE}}}}
+---
+{apiVersion: core.pingcap.com/v1alpha1, kind: TSO, metadata: {name: one-a}, spec: {config: PRIVATE}}
+---
+{apiVersion: core.pingcap.com/v1alpha1, kind: SchedulingGroup, metadata: {name: one}, spec: {template: {spec: {config: PRIVATE}}}}
+---
+{apiVersion: core.pingcap.com/v1alpha1, kind: Scheduling, metadata: {name: one-a}, spec: {config: PRIVATE}}
+---
+{apiVersion: core.pingcap.com/v1alpha1, kind: TiFlashGroup, metadata: {name: one}, spec: {template: {spec: {config: PRIVATE}}}}
+---
+{apiVersion: core.pingcap.com/v1alpha1, kind: TiFlash, metadata: {name: one-a}, spec: {config: PRIVATE}}
+---
+{apiVersion: core.pingcap.com/v1alpha1, kind: TiDBGroup, metadata: {name: one}, spec: {template: {spec: {config: PRIVATE}}}}
+---
+{apiVersion: core.pingcap.com/v1alpha1, kind: TiDB, metadata: {name: one-a}, spec: {config: PRIVATE}}
+---
+{apiVersion: core.pingcap.com/v1alpha1, kind: TiProxyGroup, metadata: {name: one}, spec: {template: {spec: {config: PRIVATE}}}}
+---
+{apiVersion: core.pingcap.com/v1alpha1, kind: TiProxy, metadata: {name: one-a}, spec: {config: PRIVATE}}
+---
+{apiVersion: core.pingcap.com/v1alpha1, kind: TiCDCGroup, metadata: {name: one}, spec: {template: {spec: {config: PRIVATE}}}}
+---
+{apiVersion: core.pingcap.com/v1alpha1, kind: TiCDC, metadata: {name: one-a}, spec: {config: PRIVATE}}

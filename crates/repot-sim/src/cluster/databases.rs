@@ -163,6 +163,9 @@ impl Cluster {
                     (Key::new(&part.key.namespace, &name), part.object(), part.installation.clone());
                 let (leaving, ready, leads, topology) = Default::default();
                 self.put(Object::TidbInstance(Arc::new(Instance {
+                    up_to_date: true,
+                    joined: false,
+                    trouble: None,
                     kind,
                     key,
                     group,

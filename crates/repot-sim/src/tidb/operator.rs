@@ -252,8 +252,16 @@ impl Keeper {
             },
             leads: database.leader(component) == Some(&pod),
             // Without its status, or writing that would be a change in itself.
-            instance: instance
-                .map(|instance| Arc::new(Instance { ready: false, leads: false, ..(**instance).clone() })),
+            instance: instance.map(|instance| {
+                Arc::new(Instance {
+                    ready: false,
+                    leads: false,
+                    up_to_date: true,
+                    joined: false,
+                    trouble: None,
+                    ..(**instance).clone()
+                })
+            }),
             pod: pod.name,
         };
         let members: Vec<Standing> = round.seats(wanted).into_iter().map(standing).collect();

@@ -1,16 +1,20 @@
 //! TidbCluster and DMCluster.
 
+mod status;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use repot_api::tidb::Component;
 use repot_api::{Labels, Name, Selector};
-use serde::{Deserialize, Serialize};
+use status::PartStatus;
 
-use super::{INSTANCE, Reference, Switch};
-use crate::model::{Activity, Installation, Key, Kind, Object, Part};
+use super::settings::{RegionCopies, Release};
+use super::{Affinity, INSTANCE, Reference, Switch};
+use crate::model::{Blueprint, Installation, Key, Kind, Object, Part, Quantity, WantedVolume};
 use crate::wire::meta::Meta;
-use crate::wire::{View, views};
+use crate::wire::storage::{Size, SizeRequest};
+use crate::wire::{Lenient, View, named, views};
 
 views! {
     pub(in crate::wire) struct InstallationView {
@@ -25,6 +29,8 @@ views! {
         tls_cluster: Option<Switch>,
         cluster: Option<Reference>,
         pd_addresses: Vec<Name>,
+        version: Option<Name>,
+        affinity: Option<Affinity>,
         node_selector: Labels,
         pd: Option<PartSpec>,
         pdms: Vec<PartSpec>,
@@ -48,6 +54,23 @@ views! {
         max_failover_count: Option<u32>,
         suspend_action: Option<Suspend>,
         node_selector: Labels,
+        affinity: Option<Affinity>,
+        version: Option<Name>,
+        image: Release,
+        config: RegionCopies,
+        requests: Size,
+        storage_class_name: Option<Name>,
+        volume_attributes_class_name: Option<Name>,
+        storage_volumes: Vec<VolumeSpec>,
+        storage_claims: Vec<VolumeSpec>,
+    }
+
+    pub(in crate::wire) struct VolumeSpec {
+        name: Name,
+        storage_size: Lenient<Quantity>,
+        resources: SizeRequest,
+        storage_class_name: Option<Name>,
+        volume_attributes_class_name: Option<Name>,
     }
 
     pub(in crate::wire) struct Status {
@@ -64,101 +87,72 @@ views! {
         master: Option<PartStatus>,
         worker: Option<PartStatus>,
     }
-
-    pub(in crate::wire) struct PartStatus {
-        phase: Name,
-        stateful_set: Option<SetStatus>,
-        leader: Option<Member>,
-        members: Option<Members>,
-        stores: BTreeMap<Name, Member>,
-        captures: BTreeMap<Name, Member>,
-        failure_members: BTreeMap<Name, Member>,
-        failure_stores: BTreeMap<Name, Member>,
-        vol_replace_in_progress: bool,
-    }
-
-    pub(in crate::wire) struct SetStatus {
-        replicas: u32,
-        updated_replicas: u32,
-        current_revision: Name,
-        update_revision: Name,
-    }
-
-    pub(in crate::wire) struct Member {
-        name: Option<Name>,
-        pod_name: Option<Name>,
-        health: Option<bool>,
-        ready: Option<bool>,
-        state: Option<Name>,
-        stage: Option<Name>,
-        is_owner: Option<bool>,
-        member_deleted: Option<bool>,
-    }
 }
 
-/// Most components list their members by name. Pump has a list of objects, and a PD microservice one of addresses.
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-pub(in crate::wire) enum Members {
-    Named(BTreeMap<Name, Member>),
-    Listed(Vec<Member>),
-    Addresses(Vec<Name>),
-}
-
-/// A member's name is its pod's, or a host name that begins with it.
-fn pod_name(name: &str) -> Name {
-    name.split('.').next().unwrap_or_default().into()
-}
-
-impl PartStatus {
-    fn members(&self) -> impl Iterator<Item = (Name, &Member)> {
-        let named = if let Some(Members::Named(members)) = &self.members { Some(members) } else { None };
-        let all = named.into_iter().flatten().chain(&self.stores).chain(&self.captures);
-        all.map(|(name, member)| (member.pod_name.clone().unwrap_or_else(|| pod_name(name)), member))
-    }
-
-    fn unwell(&self) -> Vec<Name> {
-        let is_unwell = |member: &Member| {
-            member.health.or(member.ready) == Some(false)
-                || member.state.as_ref().is_some_and(|state| state != "Up")
-                || member.stage.as_deref() == Some("offline")
+impl PartSpec {
+    fn volumes(&self, component: Component) -> Vec<WantedVolume> {
+        let (class, attributes) = (named(&self.storage_class_name), named(&self.volume_attributes_class_name));
+        let own = |spec: &VolumeSpec, name: Name, claim_prefix: Name| WantedVolume {
+            is_data: name == "data" && component == Component::Tiflash,
+            name,
+            claim_prefix,
+            size: spec.storage_size.0.or(spec.resources.requests.storage.0),
+            class: named(&spec.storage_class_name).or(class.clone()),
+            attributes: named(&spec.volume_attributes_class_name).or(attributes.clone()),
         };
-        self.members().filter(|(_, member)| is_unwell(member)).map(|(pod, _)| pod).collect()
-    }
-
-    fn leader(&self) -> Option<Name> {
-        let named = self.leader.as_ref().and_then(|leader| leader.name.as_deref()).filter(|name| !name.is_empty());
-        named
-            .map(pod_name)
-            .or_else(|| self.members().find(|(_, member)| member.is_owner == Some(true)).map(|(pod, _)| pod))
-    }
-
-    /// The phase can read Normal while a rollout waits for its turn.
-    fn activity(&self) -> Option<Activity> {
-        let outdated =
-            |set: &SetStatus| set.current_revision != set.update_revision && set.updated_replicas < set.replicas;
-        if !(self.failure_members.is_empty() && self.failure_stores.is_empty()) {
-            Some(Activity::Failover)
-        } else if self.phase == "Upgrade"
-            || self.vol_replace_in_progress
-            || self.stateful_set.as_ref().is_some_and(outdated)
-        {
-            Some(Activity::Rollout)
-        } else {
-            (self.phase == "Scale").then_some(Activity::Scaling)
-        }
-    }
-
-    /// A failed PD or DM master gets its stand-in only once it has been removed.
-    fn failover_replicas(&self, component: Component) -> u32 {
-        let counts = |member: &&Member| {
-            !matches!(component, Component::Pd | Component::DmMaster) || member.member_deleted == Some(true)
+        let prefix = match component {
+            Component::Pd | Component::Tikv | Component::DmMaster | Component::DmWorker => Some(component.label()),
+            Component::Pump => Some("data"),
+            _ => None,
         };
-        (self.failure_members.values().filter(counts).count() + self.failure_stores.len()) as u32
+        let data = prefix.map(|prefix| WantedVolume {
+            name: "data".into(),
+            claim_prefix: prefix.into(),
+            is_data: true,
+            size: self.requests.storage.0,
+            class: class.clone(),
+            attributes: attributes.clone(),
+        });
+        let numbered = self.storage_claims.iter().enumerate().map(|(number, spec)| {
+            let prefix = Name::from(format!("data{number}"));
+            own(spec, if number == 0 { "data".into() } else { prefix.clone() }, prefix)
+        });
+        let additional = self.storage_volumes.iter();
+        let additional =
+            additional.map(|spec| own(spec, spec.name.clone(), format!("{component}-{}", spec.name).into()));
+        data.into_iter().chain(numbered).chain(additional).collect()
     }
 }
 
 impl InstallationView {
+    fn blueprint(&self, component: Component, spec: &PartSpec) -> Blueprint {
+        // TiProxy is released apart from the rest.
+        let shared = named(&self.spec.version).filter(|_| component != Component::Tiproxy);
+        Blueprint {
+            version: named(&spec.version).or(shared).or(spec.image.0.clone()),
+            volumes: spec.volumes(component),
+            affinity: spec.affinity.as_ref().or(self.spec.affinity.as_ref()).and_then(Affinity::required),
+            region_copies: spec.config.0,
+        }
+    }
+
+    fn delete_slots(&self, component: Component) -> Option<Vec<u32>> {
+        let notes = self.metadata.annotations.as_deref()?;
+        let slots = match component {
+            Component::Pd => &notes.pd_delete_slots,
+            Component::Tso => &notes.tso_delete_slots,
+            Component::Scheduling => &notes.scheduling_delete_slots,
+            Component::Tikv => &notes.tikv_delete_slots,
+            Component::Tiflash => &notes.tiflash_delete_slots,
+            Component::Tidb => &notes.tidb_delete_slots,
+            Component::Tiproxy => &notes.tiproxy_delete_slots,
+            Component::Ticdc => &notes.ticdc_delete_slots,
+            Component::DmMaster => &notes.dm_master_delete_slots,
+            _ => return None,
+        };
+        serde_json::from_str(slots.as_ref()?).ok()
+    }
+
     fn specs(&self) -> impl Iterator<Item = (Component, &PartSpec, Option<&PartStatus>)> {
         let (spec, status) = (&self.spec, &self.status);
         let fixed = [
@@ -184,21 +178,12 @@ impl InstallationView {
     }
 
     fn part(&self, kind: Kind, component: Component, spec: &PartSpec, status: Option<&PartStatus>) -> Part {
-        let (key, notes) = (self.metadata.key(), self.metadata.annotations.as_deref());
+        let key = self.metadata.key();
         let suspend = spec.suspend_action.as_ref().or(self.spec.suspend_action.as_ref());
         let selector = spec
             .node_selector
             .iter()
             .fold(self.spec.node_selector.clone(), |all, (key, value)| all.with(key, Some(value)));
-        let slots = notes.and_then(|notes| match component {
-            Component::Tidb => notes.tidb_delete_slots.as_ref(),
-            // For these, a pod that is left out must not be taken for a member that is down.
-            Component::Pd => notes.pd_delete_slots.as_ref(),
-            Component::Tikv => notes.tikv_delete_slots.as_ref(),
-            Component::Tiflash => notes.tiflash_delete_slots.as_ref(),
-            Component::DmMaster => notes.dm_master_delete_slots.as_ref(),
-            _ => None,
-        });
         Part {
             installation: key.as_kind(kind),
             kind,
@@ -211,11 +196,13 @@ impl InstallationView {
             suspended: suspend.is_some_and(|suspend| suspend.suspend_stateful_set) && component != Component::Discovery,
             activity: status.and_then(PartStatus::activity),
             node_selector: Selector::of(&selector),
-            delete_slots: slots.and_then(|slots| serde_json::from_str(slots).ok()).unwrap_or_default(),
+            delete_slots: self.delete_slots(component).unwrap_or_default(),
             extra: self.metadata.extra().filter(|_| component == Component::Tidb),
             git_ops: self.metadata.git_ops(),
             leader: status.and_then(PartStatus::leader),
             unwell: status.map(PartStatus::unwell).unwrap_or_default(),
+            blueprint: self.blueprint(component, spec),
+            account: status.map(PartStatus::account).unwrap_or_default(),
         }
     }
 }
@@ -234,6 +221,7 @@ impl View for InstallationView {
             kind,
             instance: self.metadata.labels.get(INSTANCE).unwrap_or(&key.name).clone(),
             paused: self.spec.paused,
+            uid: self.metadata.uid.clone(),
             suspended: false,
             client_secret: self
                 .spec

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use repot_api::tidb::Component;
 use repot_api::{Labels, Name, ObjectRef, Selector};
 
-use super::{Reference, Switch};
-use crate::model::{Activity, Installation, Instance, Key, Kind, Object, Part, v2_cluster};
+use super::settings::RegionCopies;
+use super::{Affinity, Reference, Switch};
+use crate::model::{
+    Account, Activity, Blueprint, Installation, Instance, Key, Kind, Object, Part, Quantity, WantedVolume, v2_cluster,
+};
 use crate::wire::meta::{ConditionView, Meta, condition};
-use crate::wire::{View, views};
+use crate::wire::{Lenient, View, named, views};
 
 views! {
     pub(in crate::wire) struct ClusterView {
@@ -49,6 +52,21 @@ views! {
 
     pub(in crate::wire) struct TemplateSpec {
         overlay: Option<Overlay>,
+        version: Option<Name>,
+        config: RegionCopies,
+        volumes: Vec<VolumeSpec>,
+    }
+
+    pub(in crate::wire) struct VolumeSpec {
+        name: Name,
+        storage: Lenient<Quantity>,
+        storage_class_name: Option<Name>,
+        volume_attributes_class_name: Option<Name>,
+        mounts: Vec<Mount>,
+    }
+
+    pub(in crate::wire) struct Mount {
+        r#type: Name,
     }
 
     pub(in crate::wire) struct Overlay {
@@ -61,6 +79,7 @@ views! {
 
     pub(in crate::wire) struct OverlaySpec {
         node_selector: Labels,
+        affinity: Option<Affinity>,
     }
 
     pub(in crate::wire) struct GroupStatus {
@@ -69,6 +88,7 @@ views! {
         updated_replicas: u32,
         current_revision: Name,
         update_revision: Name,
+        version: Option<Name>,
     }
 
     pub(in crate::wire) struct InstanceView {
@@ -85,6 +105,10 @@ views! {
 
     pub(in crate::wire) struct InstanceStatus {
         conditions: Vec<ConditionView>,
+        observed_generation: Option<i64>,
+        current_revision: Option<Name>,
+        id: Option<Name>,
+        state: Option<Name>,
         is_leader: Option<bool>,
         is_owner: Option<bool>,
         is_default_primary: Option<bool>,
@@ -96,6 +120,7 @@ impl View for ClusterView {
         let key = self.metadata.key();
         Object::TidbInstallation(Arc::new(Installation {
             kind,
+            uid: self.metadata.uid,
             instance: key.name.clone(),
             paused: self.spec.paused,
             suspended: self.spec.suspend_action.suspend_compute,
@@ -106,6 +131,35 @@ impl View for ClusterView {
             parts: Vec::new(),
             key,
         }))
+    }
+}
+
+impl TemplateSpec {
+    fn blueprint(&self) -> Blueprint {
+        let wanted = |spec: &VolumeSpec| WantedVolume {
+            name: spec.name.clone(),
+            claim_prefix: spec.name.clone(),
+            is_data: spec.name == "data" || spec.mounts.iter().any(|mount| mount.r#type == "data"),
+            size: spec.storage.0,
+            class: named(&spec.storage_class_name),
+            attributes: named(&spec.volume_attributes_class_name),
+        };
+        let mut volumes: Vec<_> = self.volumes.iter().map(wanted).collect();
+        volumes.sort_by_key(|volume| !volume.is_data);
+        let affinity = self.overlay.as_ref().and_then(|overlay| overlay.pod.spec.affinity.as_ref()?.required());
+        Blueprint { version: named(&self.version), volumes, affinity, region_copies: self.config.0 }
+    }
+}
+
+impl GroupStatus {
+    fn account(&self) -> Account {
+        Account {
+            version: named(&self.version),
+            size: Some(self.replicas),
+            updated: Some(self.updated_replicas),
+            rolling: self.current_revision != self.update_revision,
+            ..Account::default()
+        }
     }
 }
 
@@ -142,6 +196,8 @@ impl View for GroupView {
             git_ops: self.metadata.git_ops(),
             leader: None,
             unwell: Vec::new(),
+            blueprint: self.spec.template.spec.blueprint(),
+            account: self.status.as_ref().map(GroupStatus::account).unwrap_or_default(),
         }))
     }
 }
@@ -152,13 +208,23 @@ impl View for InstanceView {
         let key = metadata.key();
         let labelled = metadata.labels.get("pingcap.com/group").cloned().unwrap_or_default();
         let group = metadata.controller().map_or(labelled, |owner| owner.name);
+        let is_current = |seen: Option<i64>| seen.zip(metadata.generation).is_none_or(|(seen, latest)| seen >= latest);
+        let (ready, revision) = (condition(&status.conditions, "Ready"), named(&status.current_revision));
+        let wanted_revision = metadata.labels.get("pingcap.com/instance-revision-hash");
+        let has_id = kind.tidb_component().is_some_and(Component::is_gated);
         Object::TidbInstance(Arc::new(Instance {
+            up_to_date: is_current(status.observed_generation)
+                && wanted_revision.zip(status.current_revision.as_ref()).is_none_or(|(wanted, found)| wanted == found),
+            joined: if has_id { named(&status.id).is_some() } else { revision.is_some() },
+            trouble: ready.filter(|ready| !ready.holds()).and_then(|ready| ready.reason.clone()),
             kind,
             group: ObjectRef::new(&format!("{}Group", kind.name()), &key.namespace, &group),
             cluster: v2_cluster(&Key::new(&key.namespace, &spec.cluster.name)),
             key,
-            leaving: spec.offline == Some(true) || metadata.deletion_timestamp.is_some(),
-            ready: condition(&status.conditions, "Ready").is_some_and(ConditionView::holds),
+            leaving: spec.offline == Some(true)
+                || metadata.deletion_timestamp.is_some()
+                || matches!(status.state.as_deref(), Some("Removing" | "Removed")),
+            ready: ready.is_some_and(|ready| ready.holds() && is_current(ready.observed_generation)),
             leads: status.is_leader.or(status.is_owner).or(status.is_default_primary) == Some(true),
             topology: spec.topology,
         }))

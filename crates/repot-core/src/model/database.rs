@@ -1,0 +1,31 @@
+//! The Database resource, and the GKE ComputeClass from which it can read an intent.
+
+use repot_api::Name;
+use repot_api::database::{DatabaseSpec, DatabaseStatus, IntendedPool};
+
+use super::Key;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredDatabase {
+    pub key: Key,
+    pub uid: Name,
+    pub generation: i64,
+    /// Anyone may have written the spec, so being unreadable is a state that it can be in.
+    pub spec: Result<DatabaseSpec, String>,
+    /// `None` if it has none, or one that cannot be read.
+    pub status: Option<DatabaseStatus>,
+}
+
+impl StoredDatabase {
+    /// One that is not stored anywhere.
+    pub fn proposed(key: Key, spec: DatabaseSpec) -> Self {
+        Self { key, uid: Name::default(), generation: 0, spec: Ok(spec), status: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ComputeClass {
+    pub name: Name,
+    /// What its rules of the highest rank name is the base, and the rest is extra.
+    pub pools: Vec<IntendedPool>,
+}
