@@ -2,10 +2,12 @@
 
 mod abort;
 mod connection;
+mod db;
 mod demo;
 mod drive;
 mod failure;
 mod install;
+mod operator;
 mod output;
 mod plan;
 mod plan_text;
@@ -15,6 +17,7 @@ mod snapshot;
 mod source;
 mod status;
 mod steer;
+mod table;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -31,6 +34,7 @@ Examples:
   repot demo                                    See it work on a simulated cluster
   repot plan --from pool=blue --to pool=green   Rehearse a move, and change nothing
   repot run --from pool=blue --to pool=green    Do it; run it again to resume
+  repot db -A                                   The health of every TiDB database
   repot snapshot > cluster.json                 Save the cluster for `plan --snapshot`
 
 Exit status:
@@ -65,8 +69,10 @@ enum Command {
     /// Move everything back to the old pool, under the same gates
     Rollback(Steer),
     Abort(abort::Abort),
+    Db(db::Db),
     Snapshot(snapshot::Snapshot),
     Install(install::Install),
+    Operator(operator::Operator),
 }
 
 impl Cli {
@@ -82,6 +88,8 @@ impl Cli {
             Command::Approve(steer) => steer.run(Order::Approve, connection).await,
             Command::Rollback(steer) => steer.run(Order::Rollback, connection).await,
             Command::Abort(abort) => abort.run(connection).await,
+            Command::Db(db) => db.run(connection).await,
+            Command::Operator(operator) => operator.run(connection).await,
             Command::Snapshot(snapshot) => snapshot.run(connection).await,
             Command::Install(install) => install.run(connection).await,
         }

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod config;
+mod databases;
 pub mod definitions;
 mod error;
 mod list;
@@ -13,7 +14,6 @@ pub use config::Options;
 pub use error::{ClusterError, Denial};
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::Client;
-pub use list::collection_path;
 
 /// How long the first request may take, so that a server that accepts and then says nothing is soon reported.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(15);

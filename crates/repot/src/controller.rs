@@ -9,18 +9,21 @@ mod scribe;
 mod term;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use handover::Handover;
+use repot_api::database::DatabaseStatus;
 use repot_api::migration::NodeMigrationStatus;
-use repot_api::{Finding, Name};
-use repot_core::model::Migration;
+use repot_api::{Finding, Name, Span};
+use repot_core::model::{Key, Migration};
 use repot_core::world::World;
 use term::Term;
 use tokio::time::{Instant, sleep_until};
 
 use crate::api::Api;
-use crate::lease::{Lease, Rival};
+use crate::databases::Databases;
+use crate::lease::{EVERY_RUN, Lease, Rival};
 use crate::observe::Observer;
 
 /// Deadlines pass and the Lease lapses without an event to say so.
@@ -42,6 +45,9 @@ pub struct Controller {
     clearances: BTreeMap<Name, Clearance>,
     /// Present while this process holds the Lease.
     term: Option<Term>,
+    /// For an operator, the least time between two writes of a Database's status.
+    serving: Option<Span>,
+    databases: Option<Databases>,
     handover: Handover,
     wake: Instant,
 }
@@ -49,7 +55,18 @@ pub struct Controller {
 impl Controller {
     pub fn new(api: Api, observer: Observer, lease: Lease) -> Self {
         let (handover, (own, clearances)) = (Handover::new(api.clone()), Default::default());
-        Self { api, observer, lease, own, clearances, term: None, handover, wake: Instant::now() }
+        Self {
+            api,
+            observer,
+            lease,
+            own,
+            clearances,
+            term: None,
+            serving: None,
+            databases: None,
+            handover,
+            wake: Instant::now(),
+        }
     }
 
     /// A run that the World does not show counts as deleted, and its marks are taken back.
@@ -59,32 +76,47 @@ impl Controller {
         self.lease.claim(self.own.clone());
     }
 
+    /// Drives every run, and keeps the status of every Database.
+    pub fn serve(&mut self, status_interval: Span) {
+        self.serving = Some(status_interval);
+        self.lease.claim([EVERY_RUN].into());
+    }
+
     /// Waits for something to happen, and acts on it. Cancel-safe.
     pub async fn turn(&mut self) {
-        let (mut sighting, mut reply) = (None, None);
+        let (mut sighting, mut reply, mut written) = (None, None, None);
         tokio::select! {
             seen = self.observer.next() => sighting = Some(seen),
             Some(answer) = async { self.term.as_mut()?.next().await } => reply = Some(answer),
+            Some(result) = async { self.databases.as_mut()?.next().await } => written = Some(result),
             () = self.lease.changed() => {}
             () = sleep_until(self.wake) => {}
         }
         let first = sighting.and_then(|sighting| self.observer.take(sighting));
-        let mut term = self.term.as_mut();
-        let mut notice = |world: &World, change: &_| term.iter_mut().for_each(|term| term.notice(world, change));
+        let mut notice = |world: &World, change: &_| {
+            self.term.iter_mut().for_each(|term| term.notice(world, change));
+            self.databases.iter_mut().for_each(|databases| databases.notice(world, change));
+        };
         first.iter().for_each(|change| notice(self.observer.world(), change));
         self.observer.drain(notice);
         self.term.iter_mut().for_each(|term| term.collect(self.observer.world(), reply.take()));
+        self.databases.as_mut().zip(written).into_iter().for_each(|(databases, result)| databases.collect(result));
         self.follow_lease();
-        self.wake = self.act().into_iter().fold(Instant::now() + LONGEST_SLEEP, Instant::min);
+        let databases = self.databases.as_mut().filter(|_| self.observer.is_steady());
+        let next_look = databases.and_then(|databases| databases.act(self.observer.world()));
+        self.wake = self.act().into_iter().chain(next_look).fold(Instant::now() + LONGEST_SLEEP, Instant::min);
     }
 
     /// What a planner remembers is void once someone else may have written.
     fn follow_lease(&mut self) {
         if self.term.take_if(|term| !term.holds()).is_some() {
+            self.databases = None;
             self.observer.reconnect();
         }
-        if self.term.is_none() {
-            self.term = self.lease.tenure().map(|tenure| Term::new(self.api.clone(), tenure));
+        if let Some(tenure) = self.lease.tenure().filter(|_| self.term.is_none()) {
+            let keep = |interval| Databases::new(self.api.clone(), tenure.clone(), self.observer.world(), interval);
+            self.databases = self.serving.map(keep);
+            self.term = Some(Term::new(self.api.clone(), tenure));
         }
     }
 
@@ -99,8 +131,9 @@ impl Controller {
         if !self.observer.is_in_step() {
             return None;
         }
-        let is_guest =
-            |run: &&std::sync::Arc<Migration>| run.driver.as_ref() == Some(self.lease.identity()) && !has_ended(run);
+        let is_guest = |run: &&Arc<Migration>| {
+            (self.serving.is_some() || run.driver.as_ref() == Some(self.lease.identity())) && !has_ended(run)
+        };
         term.drive(world, self.own.iter().chain(world.migrations().filter(is_guest).map(|run| &run.name)).collect());
         term.plan(&self.observer, &mut self.clearances)
     }
@@ -131,6 +164,15 @@ impl Controller {
         self.term.as_ref().map_or_else(Vec::new, |term| term.waits(self.world(), name))
     }
 
+    pub fn holds_lease(&self) -> bool {
+        self.term.is_some()
+    }
+
+    /// Empty unless this process is the operator in charge.
+    pub fn database_statuses(&self) -> Vec<(Key, Arc<DatabaseStatus>)> {
+        self.databases.as_ref().map(Databases::statuses).unwrap_or_default()
+    }
+
     pub fn rival(&self) -> Option<Rival> {
         self.lease.rival()
     }
@@ -140,7 +182,14 @@ impl Controller {
         let lease = || self.lease.error().map(|error| self.api.explain("hand out the Lease", error).to_string());
         let status = || Some(self.api.explain("store the status", self.term.as_ref()?.error()?).to_string());
         let handover = || Some(self.api.explain("hand the run over", self.handover.error()?).to_string());
-        self.observer.fault().map(ToString::to_string).or_else(lease).or_else(status).or_else(handover)
+        let databases = || self.databases.as_ref()?.trouble();
+        self.observer
+            .fault()
+            .map(ToString::to_string)
+            .or_else(lease)
+            .or_else(status)
+            .or_else(handover)
+            .or_else(databases)
     }
 
     /// Lets the writes that are on their way finish, stores each status and gives up the Lease.

@@ -20,6 +20,7 @@ pub use document::Document;
 pub use error::InputError;
 use error::Problem;
 use limits::Size;
+use repot_api::database::Database;
 pub(crate) use snapshot::describe;
 pub use snapshot::{Snapshot, SnapshotInfo};
 use text::Text;
@@ -35,6 +36,15 @@ pub fn read_document(path: &Path) -> Result<Document, InputError> {
 
 pub fn read_snapshot(path: &Path) -> Result<Snapshot, InputError> {
     read(path, limits::SNAPSHOT, snapshot::read)
+}
+
+/// An operator's object that cannot be read becomes a gap in the World, so that the rest can still be reported.
+pub fn read_snapshot_with_gaps(path: &Path) -> Result<Snapshot, InputError> {
+    read(path, limits::SNAPSHOT, snapshot::read_with_gaps)
+}
+
+pub fn read_database(path: &Path) -> Result<Database, InputError> {
+    read(path, limits::DOCUMENT, document::read_database)
 }
 
 fn read<T>(path: &Path, limit: Size, parse: fn(Text) -> Result<T, Problem>) -> Result<T, InputError> {

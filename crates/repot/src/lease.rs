@@ -18,6 +18,8 @@ use crate::api::{Api, CallError};
 
 pub const NAMESPACE: &str = "kube-system";
 pub const NAME: &str = "repot";
+/// Among a holder's runs, it marks an operator. No run can have this name.
+pub const EVERY_RUN: Name = Name::new_static("*");
 
 const DURATION: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(3);

@@ -4,9 +4,10 @@ mod feed;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use repot_core::model::{Key, Kind, Version};
-use repot_core::wire::DecodeError;
+use repot_core::model::{Kind, Version};
+use repot_core::wire::Unreadable;
 use repot_core::world::{Change, Delta, World};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -16,17 +17,19 @@ use crate::cluster::{Catalogue, ClusterError};
 
 /// A full queue holds the feeds back, so a long pass does not pile up a second copy of the cluster.
 const QUEUE: usize = 4096;
+/// After an outage the kinds come back one by one, within a second or two.
+const REGROUPING: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub enum Sighting {
     Delta(Delta),
-    Unreadable(Kind, Key, DecodeError),
+    Unreadable(Box<Unreadable>),
     /// The control plane may have been upgraded while it was away.
     ServerVersion(Version),
     /// The kind is listed and watched.
     InStep(Kind),
     /// The user may not list the kind, which only a run that meets its operator's pods needs.
-    Withheld(Kind),
+    Withheld(Kind, ClusterError),
     /// The kind is being listed again, or cannot be watched.
     Behind(Kind, Option<ClusterError>),
 }
@@ -35,40 +38,54 @@ pub struct Observer {
     world: World,
     behind: BTreeSet<Kind>,
     failing: BTreeMap<Kind, ClusterError>,
-    unreadable: BTreeMap<(Kind, Key), DecodeError>,
+    /// When a kind last fell behind or caught up.
+    shifted: Instant,
     sightings: mpsc::Receiver<Sighting>,
     reconnect: watch::Sender<()>,
     _feeds: JoinSet<()>,
 }
 
 impl Observer {
-    /// Returns once every kind is in step. A fault at the start is an error, and any later one is waited out.
+    /// For the kinds that a migration needs.
     pub async fn start(api: &Api) -> Result<Self, ClusterError> {
+        let observer = Self::of_kinds(api, Kind::bears_on_migrations).await?;
+        observer.blind_spot().map_or(Ok(observer), Err)
+    }
+
+    /// Returns once every kind is in step. A fault at the start is an error, and any later one is waited out.
+    pub async fn of_kinds(api: &Api, wanted: fn(Kind) -> bool) -> Result<Self, ClusterError> {
+        let behind: BTreeSet<Kind> = Kind::ALL.iter().copied().filter(|kind| wanted(*kind)).collect();
         let mut world = World::default();
         world.server_version = Version::parse(&api.cluster().server_version);
         let (sender, sightings) = mpsc::channel(QUEUE);
         let (reconnect, mut _feeds) = (watch::Sender::new(()), JoinSet::new());
         let catalogue = Arc::new(Catalogue::default());
-        for &kind in Kind::ALL {
+        for &kind in &behind {
             let feed = feed::Feed::new(api.clone(), catalogue.clone(), kind, sender.clone(), reconnect.subscribe());
             _feeds.spawn(feed.run());
         }
-        let (behind, (failing, unreadable)) = (Kind::ALL.iter().copied().collect(), Default::default());
-        let mut observer = Self { world, behind, failing, unreadable, sightings, reconnect, _feeds };
+        let (failing, shifted) = (BTreeMap::new(), Instant::now());
+        let mut observer = Self { world, behind, failing, shifted, sightings, reconnect, _feeds };
         while observer.behind.iter().any(|kind| !observer.failing.contains_key(kind)) {
             let sighting = observer.next().await;
             observer.take(sighting);
         }
         let fault = std::mem::take(&mut observer.failing).into_values().reduce(ClusterError::and);
-        fault.or_else(|| observer.blind_spot()).map_or(Ok(observer), Err)
+        fault.map_or(Ok(observer), Err)
     }
 
     pub fn world(&self) -> &World {
         &self.world
     }
 
+    /// In all that a migration rests on.
     pub fn is_in_step(&self) -> bool {
-        self.behind.is_empty()
+        !self.behind.iter().any(|kind| kind.bears_on_migrations())
+    }
+
+    /// Whether what the World lacks is worth reporting, and not about to arrive.
+    pub fn is_steady(&self) -> bool {
+        self.behind.is_empty() || self.shifted.elapsed() > REGROUPING
     }
 
     /// Why the World is out of step, unless it is just catching up.
@@ -78,7 +95,8 @@ impl Observer {
 
     /// An object that the World lacks, or has an old version of, because it cannot be decoded.
     pub fn blind_spot(&self) -> Option<ClusterError> {
-        let ((kind, key), error) = self.unreadable.first_key_value()?;
+        let Unreadable { kind, key, error, .. } =
+            self.world.gaps.objects.values().find(|it| it.kind.bears_on_migrations())?;
         Some(ClusterError::Unreadable { what: key.as_kind(*kind).to_string(), problem: error.to_string() })
     }
 
@@ -99,32 +117,42 @@ impl Observer {
     pub fn take(&mut self, sighting: Sighting) -> Option<Change> {
         match sighting {
             Sighting::Delta(delta) => {
-                if !self.unreadable.is_empty() {
-                    self.unreadable.remove(&match &delta {
+                if !self.world.gaps.objects.is_empty() {
+                    self.world.gaps.objects.remove(&match &delta {
                         Delta::Put(object) => object.identity(),
                         Delta::Remove(kind, key) => (*kind, key.clone()),
                     });
                 }
                 return Some(self.world.apply(delta));
             }
-            Sighting::Unreadable(kind, key, error) => drop(self.unreadable.insert((kind, key), error)),
+            Sighting::Unreadable(unreadable) => self.world.gaps.note(*unreadable),
             Sighting::ServerVersion(version) => self.world.server_version = Some(version),
             Sighting::InStep(kind) => {
-                self.behind.remove(&kind);
-                self.failing.remove(&kind);
+                self.stop_awaiting(kind);
+                self.world.gaps.kinds.remove(&kind);
                 self.world.known_kinds.insert(kind);
             }
-            Sighting::Withheld(kind) => {
-                self.behind.remove(&kind);
-                self.failing.remove(&kind);
+            Sighting::Withheld(kind, error) => {
+                self.stop_awaiting(kind);
+                self.world.gaps.kinds.insert(kind, error.to_string());
                 self.world.known_kinds.remove(&kind);
             }
             Sighting::Behind(kind, error) => {
-                self.behind.insert(kind);
+                if self.behind.insert(kind) {
+                    self.shifted = Instant::now();
+                }
+                self.world.gaps.kinds.extend(error.as_ref().map(|error| (kind, error.to_string())));
                 self.failing.extend(error.map(|error| (kind, error)));
             }
         }
         None
+    }
+
+    fn stop_awaiting(&mut self, kind: Kind) {
+        if self.behind.remove(&kind) {
+            self.shifted = Instant::now();
+        }
+        self.failing.remove(&kind);
     }
 
     /// Takes what is waiting, and no more, so that a busy cluster cannot starve the caller.
@@ -160,9 +188,9 @@ mod tests {
 
     #[test]
     fn an_object_that_cannot_be_decoded_is_a_blind_spot_until_it_can() {
-        let (world, behind, failing, unreadable, _feeds) = Default::default();
+        let ((world, behind, failing, _feeds), shifted) = (Default::default(), Instant::now());
         let (sightings, reconnect) = (mpsc::channel(1).1, watch::Sender::new(()));
-        let mut observer = Observer { world, behind, failing, unreadable, sightings, reconnect, _feeds };
+        let mut observer = Observer { world, behind, failing, shifted, sightings, reconnect, _feeds };
         let mut see = |spec: &str| {
             let json = format!(r#"{{"metadata": {{"name": "blue-1"}}, "spec": {spec}}}"#);
             observer.take(feed::sight(Kind::Node, &json).unwrap().1);

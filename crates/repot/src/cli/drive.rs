@@ -22,7 +22,7 @@ pub struct Drive {
     pub rehearsed: Option<Instant>,
 }
 
-enum Halt {
+pub(super) enum Halt {
     Interrupted,
     OutOfTime,
     /// A blocker arose between the plan and the start.
@@ -135,7 +135,7 @@ fn notice(controller: &Controller) -> Option<String> {
 }
 
 /// The signals are caught from this call on, not from the first poll.
-fn halt(timeout: Option<Span>) -> Result<impl Future<Output = Halt>, Failure> {
+pub(super) fn halt(timeout: Option<Span>) -> Result<impl Future<Output = Halt>, Failure> {
     let listen = |kind| -> Result<Signal, Failure> {
         signal(kind).map_err(|error| Failure::Failed(format!("cannot listen for signals: {error}")))
     };

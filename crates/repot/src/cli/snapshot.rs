@@ -9,7 +9,7 @@ use crate::{access, clock};
 
 const DETAILS: &str = "\
 The snapshot holds only the fields that repot reads: names, labels, requests, placement rules and states.
-It holds no Secret, ConfigMap, environment value, command or image.
+It holds no Secret, ConfigMap, environment value, command or image, apart from the version tags of TiDB.
 
 Examples:
   repot snapshot > cluster.json
@@ -25,7 +25,7 @@ impl Snapshot {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let cluster = connection.connect().await?;
         let taken_at = clock::now().whole_seconds();
-        let (kinds, items) = cluster.list_all(|kind, json| Ok(wire::reduce(kind, json)?.to_string())).await?;
+        let (kinds, items) = cluster.list_all(|_| true, |kind, json| Ok(wire::reduce(kind, json)?.to_string())).await?;
         if let Some(withheld) = access::withheld(&kinds) {
             output::note(format!("The snapshot lacks {withheld}, which this user may not list."));
         }

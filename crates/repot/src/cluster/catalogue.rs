@@ -20,7 +20,7 @@ pub struct Catalogue(BTreeMap<&'static str, Mutex<Option<(Instant, Served)>>>);
 
 impl Default for Catalogue {
     fn default() -> Self {
-        let optional = Kind::ALL.iter().filter(|kind| kind.is_tidb());
+        let optional = Kind::ALL.iter().filter(|kind| kind.is_optional());
         Self(optional.map(|kind| (kind.api_version(), Mutex::default())).collect())
     }
 }

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Catalogue, Cluster, ClusterError};
+use crate::api::kind_path;
 
 const PAGE_SIZE: u32 = 500;
 
@@ -28,11 +29,6 @@ struct PageMeta {
     r#continue: String,
 }
 
-/// The URL path of a kind across all namespaces.
-pub fn collection_path(kind: Kind) -> String {
-    format!("{}/{}", group_path(kind), kind.plural())
-}
-
 pub(super) fn group_path(kind: Kind) -> String {
     format!("/{}/{}", if kind.group().is_empty() { "api" } else { "apis" }, kind.api_version())
 }
@@ -43,11 +39,21 @@ impl Cluster {
     pub async fn list(
         &self,
         kind: Kind,
+        each: impl FnMut(&RawValue) -> Result<(), DecodeError>,
+    ) -> Result<Option<String>, ClusterError> {
+        self.list_in(kind, "", each).await
+    }
+
+    /// An empty namespace means all of them.
+    pub async fn list_in(
+        &self,
+        kind: Kind,
+        namespace: &str,
         mut each: impl FnMut(&RawValue) -> Result<(), DecodeError>,
     ) -> Result<Option<String>, ClusterError> {
         let mut params = ListParams::default().limit(PAGE_SIZE);
         loop {
-            let Some(text) = self.page(kind, &params).await? else { return Ok(None) };
+            let Some(text) = self.page(kind, namespace, &params).await? else { return Ok(None) };
             let page: Page = serde_json::from_str(&text).map_err(|error| unreadable(kind.plural().into(), error))?;
             for item in page.items.unwrap_or_default() {
                 each(item).map_err(|error| unreadable(crate::input::describe(kind, item.get()), error))?;
@@ -62,10 +68,12 @@ impl Cluster {
     /// The kinds that could be listed, and their objects as `convert` leaves them, in the order of [`Kind::ALL`].
     pub async fn list_all<T>(
         &self,
+        wanted: fn(Kind) -> bool,
         convert: impl Fn(Kind, &str) -> Result<T, DecodeError>,
     ) -> Result<(BTreeSet<Kind>, impl Iterator<Item = T>), ClusterError> {
         let (convert, catalogue) = (&convert, &Catalogue::default());
-        let lists = join_all(Kind::ALL.iter().map(|&kind| async move {
+        let kinds = || Kind::ALL.iter().filter(|kind| wanted(**kind));
+        let lists = join_all(kinds().map(|&kind| async move {
             let mut items = Vec::new();
             if !catalogue.lacks(self, kind).await {
                 self.list(kind, |json| convert(kind, json.get()).map(|item| items.push(item))).await?;
@@ -73,7 +81,7 @@ impl Cluster {
             Ok::<_, ClusterError>(items)
         }));
         let (mut done, mut errors) = (BTreeMap::new(), Vec::new());
-        for (&kind, list) in Kind::ALL.iter().zip(lists.await) {
+        for (&kind, list) in kinds().zip(lists.await) {
             match list {
                 Ok(items) => drop(done.insert(kind, items)),
                 Err(error) if error.withholds(kind) => {}
@@ -87,15 +95,16 @@ impl Cluster {
     }
 
     pub async fn read_world(&self) -> Result<World, ClusterError> {
-        let ((kinds, objects), mut world) = (self.list_all(wire::decode).await?, World::default());
+        let ((kinds, objects), mut world) =
+            (self.list_all(Kind::bears_on_migrations, wire::decode).await?, World::default());
         world.extend(objects);
         (world.server_version, world.known_kinds) = (Version::parse(&self.server_version), kinds);
         Ok(world)
     }
 
-    async fn page(&self, kind: Kind, params: &ListParams) -> Result<Option<String>, ClusterError> {
+    async fn page(&self, kind: Kind, namespace: &str, params: &ListParams) -> Result<Option<String>, ClusterError> {
         let doing = format!("list {}", kind.plural());
-        let request = kube::core::Request::new(collection_path(kind)).list(params);
+        let request = kube::core::Request::new(kind_path(kind, namespace)).list(params);
         let request = request.map_err(|error| unreadable(kind.plural().into(), error))?;
         let may_be_absent = kind.is_custom() && params.continue_token.is_none();
         match self.get(&doing, &request.uri().to_string()).await {

@@ -1,10 +1,11 @@
-//! The one resource that describes a run.
+//! The one resource that describes a run, or a database.
 
 use kube::api::ObjectMeta;
+use repot_api::database::{Database, DatabaseSpec};
 use repot_api::migration::{Invalid, NodeMigration, NodeMigrationSpec, validate_name};
 use repot_api::{API_VERSION, marks};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::tree::{Node, Value};
 use super::typed::unknown;
@@ -33,17 +34,35 @@ struct Manifest<Spec> {
 }
 
 pub(super) fn read(text: Text) -> Result<Document, Problem> {
-    let root = sole_resource(text)?;
-    expect(&root, "kind", &["NodeMigration"])?;
+    let (metadata, spec) = resource(text, "NodeMigration", NodeMigrationSpec::validate)?;
+    Ok(Document::NodeMigration(NodeMigration {
+        metadata: ObjectMeta { namespace: None, ..metadata },
+        spec,
+        status: None,
+    }))
+}
+
+pub(super) fn read_database(text: Text) -> Result<Database, Problem> {
+    let (metadata, spec) = resource(text, "Database", DatabaseSpec::validate)?;
+    Ok(Database { metadata, spec, status: None })
+}
+
+fn resource<Spec: DeserializeOwned>(
+    text: Text,
+    kind: &str,
+    validate: fn(&Spec) -> Result<(), Invalid>,
+) -> Result<(ObjectMeta, Spec), Problem> {
+    let root = sole_resource(text, kind)?;
+    expect(&root, "kind", &[kind])?;
     expect(&root, "apiVersion", &[API_VERSION])?;
-    let manifest = Manifest::<NodeMigrationSpec>::deserialize(&root).map_err(|problem| problem.at(root.line))?;
+    let manifest = Manifest::<Spec>::deserialize(&root).map_err(|problem| problem.at(root.line))?;
     let metadata = wanted_metadata(manifest.metadata).map_err(|invalid| locate(&root, invalid))?;
-    manifest.spec.validate().map_err(|invalid| locate(&root, invalid))?;
-    Ok(Document::NodeMigration(NodeMigration { metadata, spec: manifest.spec, status: None }))
+    validate(&manifest.spec).map_err(|invalid| locate(&root, invalid))?;
+    Ok((metadata, manifest.spec))
 }
 
 /// Skips empty documents, and unwraps the List that `kubectl get` prints when it is given no name.
-fn sole_resource(text: Text) -> Result<Node, Problem> {
+fn sole_resource(text: Text, kind: &str) -> Result<Node, Problem> {
     let (mut reader, mut found) = (Reader::new(text), Vec::new());
     while found.len() < 2
         && let Some(opening) = reader.document()?
@@ -57,10 +76,10 @@ fn sole_resource(text: Text) -> Result<Node, Problem> {
         }
     }
     match found.as_slice() {
-        [] => Err(Problem::new("holds no resource: expected a NodeMigration")),
+        [] => Err(Problem::new(format!("holds no resource: expected a {kind}"))),
         [root] if matches!(root.value, Value::Map(_)) => Ok(root.clone()),
         [root] => Err(Problem::new("expected a resource, with apiVersion, kind, metadata and spec").at(root.line)),
-        [_, second, ..] => Err(Problem::new("a second resource begins here: give one NodeMigration").at(second.line)),
+        [_, second, ..] => Err(Problem::new(format!("a second resource begins here: give one {kind}")).at(second.line)),
     }
 }
 
@@ -84,7 +103,13 @@ fn wanted_metadata(given: ObjectMeta) -> Result<ObjectMeta, Invalid> {
     let mut annotations = given.annotations.unwrap_or_default();
     annotations.retain(|key, _| !STORED_ANNOTATIONS.contains(&key.as_str()));
     let annotations = (!annotations.is_empty()).then_some(annotations);
-    Ok(ObjectMeta { name: given.name, labels: given.labels, annotations, ..ObjectMeta::default() })
+    Ok(ObjectMeta {
+        name: given.name,
+        namespace: given.namespace,
+        labels: given.labels,
+        annotations,
+        ..ObjectMeta::default()
+    })
 }
 
 fn locate(root: &Node, invalid: Invalid) -> Problem {

@@ -10,6 +10,7 @@ pub(crate) use item::describe;
 use item::{Head, Item};
 use repot_api::{Time, did_you_mean};
 use repot_core::model::{Kind, Version};
+use repot_core::wire;
 use repot_core::world::{Delta, World};
 
 use super::{Problem, Text, limits};
@@ -24,14 +25,22 @@ pub struct Snapshot {
 #[derive(Default)]
 struct Loader {
     snapshot: Snapshot,
+    allows_gaps: bool,
     objects: usize,
     /// The items of the current list that name no kind. The list does, but perhaps only after them.
     unnamed: Vec<Item<'static>>,
     unnamed_size: usize,
 }
 
-pub(super) fn read(mut text: Text) -> Result<Snapshot, Problem> {
-    let mut loader = Loader::default();
+pub(super) fn read(text: Text) -> Result<Snapshot, Problem> {
+    load(text, Loader::default())
+}
+
+pub(super) fn read_with_gaps(text: Text) -> Result<Snapshot, Problem> {
+    load(text, Loader { allows_gaps: true, ..Loader::default() })
+}
+
+fn load(mut text: Text, mut loader: Loader) -> Result<Snapshot, Problem> {
     from_json::read(&mut text, &mut loader)?;
     from_yaml::read(text, &mut loader)?;
     if loader.objects == 0 {
@@ -87,7 +96,16 @@ impl Loader {
         let Some(kind) = item.head.identify() else { return self.other(item) };
         let world = &mut self.snapshot.world;
         world.known_kinds.insert(kind);
-        world.apply(Delta::Put(item.decode(kind)?));
+        let json = (self.allows_gaps && kind.is_optional()).then(|| item.json().into_owned());
+        match item.decode(kind) {
+            Ok(object) => drop(world.apply(Delta::Put(object))),
+            Err(problem) => {
+                let salvaged = json.and_then(|json| Some(wire::salvage(kind, &json, wire::decode(kind, &json).err()?)));
+                let (unreadable, rest) = salvaged.filter(|(it, _)| !it.key.name.is_empty()).ok_or(problem)?;
+                world.gaps.note(unreadable);
+                world.extend(rest);
+            }
+        }
         Ok(())
     }
 

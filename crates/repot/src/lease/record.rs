@@ -21,7 +21,7 @@ pub struct Holder {
 impl Holder {
     /// `driver` is the run's own annotation.
     pub fn drives(&self, run: &Name, driver: Option<&Name>) -> bool {
-        self.runs.contains(run) || driver == Some(&self.identity)
+        self.runs.contains(run) || self.runs.contains(&super::EVERY_RUN) || driver == Some(&self.identity)
     }
 }
 

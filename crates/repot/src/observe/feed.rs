@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use repot_api::Name;
 use repot_core::model::{Key, Kind, Version};
-use repot_core::wire::{self, DecodeError};
+use repot_core::wire::{self, DecodeError, Unreadable};
 use repot_core::world::Delta;
 use serde::Deserialize;
 use serde_json::Value;
@@ -88,7 +88,7 @@ impl Feed {
             match self.list().await {
                 Err(error) if error.withholds(self.kind) && self.known.is_empty() => {
                     self.in_step = false;
-                    self.tell(Sighting::Withheld(self.kind)).await;
+                    self.tell(Sighting::Withheld(self.kind, error)).await;
                     self.pause().await;
                     return Ok(());
                 }
@@ -112,7 +112,7 @@ impl Feed {
 
     /// Before the next look for a kind that cannot be watched.
     async fn pause(&mut self) {
-        let pause = if self.kind.is_tidb() { LOOK_FOR_OPERATOR } else { LOOK_FOR_DEFINITION };
+        let pause = if self.kind.is_optional() { LOOK_FOR_OPERATOR } else { LOOK_FOR_DEFINITION };
         let _ = timeout(pause, self.reconnect.changed()).await;
     }
 
@@ -217,7 +217,7 @@ pub(super) fn sight(kind: Kind, json: &str) -> Result<(Key, Sighting), DecodeErr
         Ok(object) => Ok((object.identity().1, Sighting::Delta(Delta::Put(object)))),
         Err(error) => {
             let Ok(key) = Meta::of(json).map(|meta| Key::new(&meta.namespace, &meta.name)) else { return Err(error) };
-            Ok((key.clone(), Sighting::Unreadable(kind, key, error)))
+            Ok((key.clone(), Sighting::Unreadable(Box::new(Unreadable { key, ..wire::salvage(kind, json, error).0 }))))
         }
     }
 }

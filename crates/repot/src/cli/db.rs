@@ -1,0 +1,196 @@
+//! `repot db`.
+
+mod text;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::{Args, ValueEnum};
+use repot_api::database::DatabaseStatus;
+use repot_api::{API_VERSION, Name, Time, did_you_mean};
+use repot_core::database::{fleet, root_of, source_of};
+use repot_core::model::{Key, Kind, StoredDatabase};
+use repot_core::prose::list;
+use repot_core::world::World;
+use serde_json::{Value, json};
+
+use super::{Connection, Failure, output};
+use crate::databases::assess_guarded;
+use crate::{clock, input};
+
+const DETAILS: &str = "\
+It works the status out afresh, writes nothing and needs nothing installed. It exits 0 whatever the health.
+
+Examples:
+  repot db -A                          The fleet
+  repot db basic -n prod               One database: members, volumes and placement
+  repot db -f database.yaml -o json    With the placement intent in a file
+  repot db -A --snapshot cluster.json";
+
+/// Show the health, volumes, placement and scaling of TiDB databases
+#[derive(Args)]
+#[command(after_help = DETAILS)]
+pub struct Db {
+    /// A stored Database, a TidbCluster or an operator v2 Cluster [default: all in the namespace]
+    name: Option<Name>,
+    /// The namespace [default: the context's, or in a snapshot any]
+    #[arg(short, long)]
+    namespace: Option<Name>,
+    /// Look in every namespace
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+    /// A Database in YAML or JSON, to use in place of a stored one; `-` reads standard input
+    #[arg(short = 'f', long = "filename", value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// Read what `repot snapshot` or `kubectl get -A -o json|yaml` printed; `-` reads standard input
+    #[arg(long, value_name = "FILE")]
+    snapshot: Option<PathBuf>,
+    /// `json` prints the Database resource, or a list of them
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+type Assessed = (Arc<StoredDatabase>, DatabaseStatus);
+
+impl Db {
+    pub async fn run(mut self, connection: &Connection) -> Result<(), Failure> {
+        let given = self.read_file()?;
+        let (world, now) = self.read_world(connection).await?;
+        let assess = |stored: Arc<StoredDatabase>| -> Assessed {
+            let status = assess_guarded(&world, &stored, stored.status.as_ref(), now);
+            (stored, status)
+        };
+        let Some(name) = &self.name else {
+            let in_scope = fleet(&world).into_iter().filter(|stored| self.covers(&stored.key));
+            return self.print_fleet(&world, &in_scope.map(assess).collect::<Vec<_>>());
+        };
+        let stored = match given {
+            Some(spec) => {
+                let namespace = self.pick(&world, &spec.tidb.name.as_str().into())?.key.namespace.clone();
+                let key = Key::new(&namespace, name);
+                let status = world.database(&key).and_then(|stored| stored.status.clone());
+                Arc::new(StoredDatabase { status, ..StoredDatabase::proposed(key, spec) })
+            }
+            None => self.pick(&world, name)?,
+        };
+        let assessed = assess(stored);
+        match self.output {
+            Format::Json => output::json(&resource(&assessed)),
+            Format::Text => output::text(&text::detail(&assessed.0.key, &assessed.1, now)),
+        }
+    }
+
+    /// The file's name and namespace become this command's.
+    fn read_file(&mut self) -> Result<Option<repot_api::database::DatabaseSpec>, Failure> {
+        let Some(path) = &self.file else { return Ok(None) };
+        if input::is_stdin(path) && self.snapshot.as_deref().is_some_and(input::is_stdin) {
+            return Err(Failure::Invalid("-f and --snapshot cannot both read standard input".into()));
+        }
+        let database = input::read_database(path)?;
+        let (name, namespace) = (database.metadata.name.map(Name::from), database.metadata.namespace.map(Name::from));
+        let is_other = |given: &&Name| Some(*given) != name.as_ref() && **given != database.spec.tidb.name;
+        if let Some(given) = self.name.as_ref().filter(is_other) {
+            return Err(Failure::Invalid(format!("the file describes `{}`, not `{given}`", name.unwrap_or_default())));
+        }
+        if let Some((given, own)) = self.namespace.as_ref().zip(namespace.as_ref()).filter(|(given, own)| given != own)
+        {
+            return Err(Failure::Invalid(format!("the file is for the namespace `{own}`, not `{given}`")));
+        }
+        (self.name, self.namespace) = (name, namespace.or(self.namespace.take()));
+        Ok(Some(database.spec))
+    }
+
+    async fn read_world(&mut self, connection: &Connection) -> Result<(World, Time), Failure> {
+        if let Some(path) = &self.snapshot {
+            let snapshot = input::read_snapshot_with_gaps(path)?;
+            return Ok((snapshot.world, snapshot.taken_at.unwrap_or_else(clock::now)));
+        }
+        let cluster = connection.connect().await?;
+        if !self.all_namespaces {
+            self.namespace.get_or_insert_with(|| cluster.client.default_namespace().into());
+        }
+        Ok((cluster.read_databases(self.namespace.as_ref()).await?, clock::now()))
+    }
+
+    fn covers(&self, key: &Key) -> bool {
+        self.namespace.as_ref().is_none_or(|namespace| key.namespace == *namespace)
+    }
+
+    /// A stored Database of that name, else one that stands for the operator's object, else a plain reference.
+    fn pick(&self, world: &World, name: &Name) -> Result<Arc<StoredDatabase>, Failure> {
+        let mut all = fleet(world);
+        let joined = world.tidb().installations().filter(|home| home.kind != Kind::DmCluster).map(|home| &home.key);
+        let joined =
+            joined.map(|key| StoredDatabase::proposed(key.clone(), repot_api::database::DatabaseSpec::of(&key.name)));
+        all.extend(
+            joined
+                .filter(|it| !all.iter().any(|known| source_of(known) == source_of(it)))
+                .map(Arc::new)
+                .collect::<Vec<_>>(),
+        );
+        let is_source = |stored: &StoredDatabase| source_of(stored).is_some_and(|source| source.name == *name);
+        let mut found: Vec<_> =
+            all.iter().filter(|it| self.covers(&it.key) && (it.key.name == *name || is_source(it))).collect();
+        // A file must name an operator's object, which a stored Database of that name does not prove to exist.
+        found
+            .retain(|it| self.file.is_none() || (is_source(it) && (root_of(world, it).is_some() || it.uid.is_empty())));
+        found.sort_by_key(|stored| (&stored.key.namespace, stored.key.name != *name));
+        found.dedup_by_key(|stored| &stored.key.namespace);
+        match found[..] {
+            [one] => Ok(one.clone()),
+            [] => Err(self.not_found(world, name, &all)),
+            _ => {
+                let namespaces = list(found.iter().map(|stored| &stored.key.namespace));
+                Err(Failure::Invalid(format!("`{name}` is in the namespaces {namespaces}: choose one with -n")))
+            }
+        }
+    }
+
+    fn not_found(&self, world: &World, name: &Name, all: &[Arc<StoredDatabase>]) -> Failure {
+        if let Some(denial) = denial(world) {
+            return Failure::Failed(denial.clone());
+        }
+        let place =
+            self.namespace.as_ref().map_or_else(String::new, |namespace| format!(" in the namespace {namespace}"));
+        let hint = match all.iter().find(|stored| stored.key.name == *name && !self.covers(&stored.key)) {
+            Some(elsewhere) => format!("; there is one in {}", elsewhere.key.namespace),
+            None => did_you_mean(name, all.iter().filter(|it| self.covers(&it.key)).map(|it| it.key.name.as_str())),
+        };
+        Failure::Invalid(format!("no TiDB database is called `{name}`{place}{hint}"))
+    }
+
+    fn print_fleet(&self, world: &World, fleet: &[Assessed]) -> Result<(), Failure> {
+        match denial(world) {
+            Some(denial) if fleet.is_empty() => return Err(Failure::Failed(denial.clone())),
+            Some(denial) => output::note(format!("Some databases may be missing: {denial}.")),
+            None if fleet.is_empty() => output::note(match &self.namespace {
+                Some(namespace) => format!("The namespace {namespace} has no TiDB database. -A looks in all."),
+                None => "There is no TiDB database.".into(),
+            }),
+            None => {}
+        }
+        match self.output {
+            Format::Json => {
+                let items: Vec<Value> = fleet.iter().map(resource).collect();
+                output::json(&json!({"apiVersion": API_VERSION, "kind": "DatabaseList", "items": items}))
+            }
+            Format::Text => output::text(&text::fleet(fleet.iter().map(|(stored, status)| (&stored.key, status)))),
+        }
+    }
+}
+
+/// Why a whole database could be out of sight.
+fn denial(world: &World) -> Option<&String> {
+    [Kind::TidbCluster, Kind::TidbV2Cluster].iter().find_map(|kind| world.gaps.kinds.get(kind))
+}
+
+fn resource((stored, status): &Assessed) -> Value {
+    let metadata = json!({"name": stored.key.name, "namespace": stored.key.namespace});
+    json!({"apiVersion": API_VERSION, "kind": "Database", "metadata": metadata, "spec": stored.spec.as_ref().ok(), "status": status})
+}
