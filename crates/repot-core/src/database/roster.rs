@@ -132,9 +132,7 @@ impl<'a> Roster<'a> {
 
     /// Whether the whole has been asked to be.
     pub fn is_suspended(&self) -> bool {
-        // v1 suspends every component but TiProxy.
-        let mut own = self.listed().filter(|it| it.share.installation.key == self.root.key);
-        let mut own = own.by_ref().filter(|it| it.component() != Component::Tiproxy).peekable();
+        let mut own = self.listed().filter(|it| it.share.installation.key == self.root.key).peekable();
         self.root.suspended || (own.peek().is_some() && own.all(|group| group.share.is_suspended()))
     }
 
