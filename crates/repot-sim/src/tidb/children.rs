@@ -40,6 +40,11 @@ fn labels(part: &Part) -> Value {
     labels
 }
 
+/// What the names of a part's data claims begin with, which under v1 differs from one component to the next.
+fn data_volume(part: &Part) -> &str {
+    part.blueprint.volumes.iter().find(|volume| volume.is_data).map_or("data", |volume| &volume.claim_prefix)
+}
+
 /// As in PingCAP's examples for the clouds, members of PD and stores keep to separate nodes.
 fn pod_spec(part: &Part) -> Value {
     let component = part.component;
@@ -47,7 +52,7 @@ fn pod_spec(part: &Part) -> Value {
     let container = json!({"name": component.label(), "image": image, "resources": {"requests": {"cpu": "100m"}}});
     let mut spec = json!({"containers": [container], "terminationGracePeriodSeconds": 30});
     if has_disk(component) {
-        spec["containers"][0]["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
+        spec["containers"][0]["volumeMounts"] = json!([{"name": data_volume(part), "mountPath": "/data"}]);
     }
     if component.is_gated() {
         let term = json!({"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": labels(part)}});
@@ -75,7 +80,7 @@ pub(super) fn workload(part: &Part, replicas: u32, owner: &Value) -> Value {
         (spec["serviceName"], spec["podManagementPolicy"]) = (format!("{}-peer", key.name).into(), "Parallel".into());
     }
     if has_disk(part.component) {
-        spec["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": claim_spec()}]);
+        spec["volumeClaimTemplates"] = json!([{"metadata": {"name": data_volume(part)}, "spec": claim_spec()}]);
     }
     object(kind, &key, labels(part), owner, spec)
 }
@@ -93,8 +98,8 @@ pub(super) fn pod(part: &Part, instance: &Instance, key: &Key, owner: &Value) ->
     let (mut labels, mut spec, mut objects) = (labels(part), pod_spec(part), Vec::new());
     labels["pingcap.com/instance"] = instance.key.name.as_str().into();
     if has_disk(part.component) {
-        let claim = Key::new(&key.namespace, &format!("data-{}", key.name).into());
-        spec["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim.name}}]);
+        let claim = Key::new(&key.namespace, &format!("{}-{}", data_volume(part), key.name).into());
+        spec["volumes"] = json!([{"name": data_volume(part), "persistentVolumeClaim": {"claimName": claim.name}}]);
         objects.push(object(Kind::PersistentVolumeClaim, &claim, labels.clone(), owner, claim_spec()));
     }
     objects.push(object(Kind::Pod, key, labels, owner, spec));

@@ -66,6 +66,10 @@ pub(super) fn of_group(part: &Part, account: &Account, stored: &Value) -> Value 
     let mut status = revisions(account);
     status["selector"] = format!("pingcap.com/group={}", part.key.name).into();
     status["observedGeneration"] = stored["metadata"]["generation"].clone();
+    // It is empty until the group has first come up.
+    if account.present > 0 && account.members.iter().all(|own| own.well) {
+        status["version"] = stored["spec"]["template"]["spec"]["version"].clone();
+    }
     status
 }
 
@@ -81,7 +85,10 @@ pub(super) fn of_instance(component: Component, own: &Standing, stored: &Value) 
         _ => None,
     };
     role.into_iter().for_each(|role| status[role] = own.leads.into());
-    if component.is_gated() || component == Component::Ticdc {
+    if own.well {
+        status["currentRevision"] = REVISION.into();
+    }
+    if own.id > 0 && (component.is_gated() || component == Component::Ticdc) {
         status["id"] = own.id.to_string().into();
     }
     status

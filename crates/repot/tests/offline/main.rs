@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod command_line;
+mod databases;
 mod demo;
 mod documents;
 mod limits;
