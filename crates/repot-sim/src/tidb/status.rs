@@ -88,8 +88,8 @@ pub(super) fn of_instance(component: Component, own: &Standing, stored: &Value) 
     if own.well {
         status["currentRevision"] = REVISION.into();
     }
-    if own.id > 0 && (component.is_gated() || component == Component::Ticdc) {
-        status["id"] = own.id.to_string().into();
+    if component.is_gated() || component == Component::Ticdc {
+        status["id"] = if own.id > 0 { own.id.to_string() } else { String::new() }.into();
     }
     status
 }
