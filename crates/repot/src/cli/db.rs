@@ -2,6 +2,7 @@
 
 mod text;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -81,9 +82,13 @@ impl Db {
         };
         let assessed = assess(stored);
         match self.output {
-            Format::Json => output::json(&resource(&assessed)),
-            Format::Text => output::text(&text::detail(&assessed.0.key, &assessed.1, now)),
+            Format::Json => output::json(&resource(&assessed))?,
+            Format::Text => output::text(&text::detail(&assessed.0.key, &assessed.1, now))?,
         }
+        for denial in world.gaps.kinds.values().collect::<BTreeSet<_>>() {
+            output::note(format!("This is not the whole picture: {denial}."));
+        }
+        Ok(())
     }
 
     /// The file's name and namespace become this command's.
