@@ -2,6 +2,7 @@
 //!
 //! Everything here that is serialised is a released format: fields may be added, never removed or reinterpreted.
 
+pub mod cloud;
 pub mod database;
 pub mod journal;
 pub mod marks;
@@ -37,7 +38,7 @@ pub const API_VERSION: &str = "repot.dev/v1alpha1";
 pub const SCHEMA_REVISION_KEY: &str = "repot.dev/schema-revision";
 
 /// Raised whenever a schema gains a field, so that a newer repot replaces older definitions and never the reverse.
-pub const SCHEMA_REVISION: u32 = 3;
+pub const SCHEMA_REVISION: u32 = 4;
 
 /// The definitions of all of repot's resources.
 pub fn definitions() -> Vec<CustomResourceDefinition> {

@@ -1,9 +1,11 @@
 //! The NodeMigration resource.
 
+mod pools;
 mod spec;
 mod status;
 mod validate;
 
+pub use pools::*;
 pub use spec::*;
 pub use status::*;
 

@@ -14,6 +14,17 @@ pub enum Reason {
     PoolHeld,
     VersionSkew,
 
+    // Of a provider's pool.
+    CloudError,
+    NoMatchingPool,
+    CannotClone,
+    ImageUnusable,
+    NameTaken,
+    PermissionMissing,
+    BorrowsFromStack,
+    QuorumInPlace,
+    PoolFailed,
+
     // Of one workload.
     NowhereToLand,
     VolumePinned,
@@ -50,6 +61,7 @@ pub enum Reason {
     ReplicaCountOwned,
     RuleOverridden,
     ZonesNotProven,
+    PoolOwned,
 
     // Waits.
     Budget,
@@ -69,6 +81,9 @@ pub enum Reason {
     CameBack,
     TooManyFailures,
     PoolGrowing,
+    PoolChanging,
+    VersionReverted,
+    Soaking,
     VolumeAttached,
     WriteFailed,
     ApprovalNeeded,
@@ -80,6 +95,7 @@ impl Reason {
     pub fn blocks(self) -> bool {
         use Reason::*;
         matches!(self, InvalidSpec | NoMatchingNodes | PoolsOverlap | PoolHeld | VersionSkew | OverlappingRules)
+            || (CloudError..=PoolFailed).contains(&self)
             || (self.can_leave() && !matches!(self, BrokenBeforeRun | JobRunning | CameBack))
     }
 
@@ -100,7 +116,7 @@ impl Reason {
 
     /// Waits that a person asked for have no deadline.
     pub fn can_stall(self) -> bool {
-        !matches!(self, Reason::ApprovalNeeded | Reason::Paused | Reason::Settling)
+        !matches!(self, Reason::ApprovalNeeded | Reason::Paused | Reason::Settling | Reason::Soaking)
     }
 }
 

@@ -4,6 +4,7 @@
 //! [`migration::Planner`] reads it and speaks the [`protocol`] with whoever does the I/O: the real executor or the
 //! simulator. Nothing here performs I/O, reads a clock or depends on hash order.
 
+pub mod cloud;
 pub mod database;
 pub mod fit;
 pub mod migration;

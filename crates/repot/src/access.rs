@@ -64,8 +64,7 @@ pub fn needs(world: &World, spec: &NodeMigrationSpec, inside: bool) -> Vec<Need>
 
 fn tidb_needs(world: &World, spec: &NodeMigrationSpec, inside: bool) -> BTreeSet<Need> {
     let is_emptied = |node: &Node| {
-        let mut pools =
-            spec.pools.iter().map(|pair| if spec.rollback { &pair.to.selector } else { &pair.from.selector });
+        let mut pools = spec.pools.iter().map(|pair| if spec.rollback { pair.to.nodes() } else { pair.from.nodes() });
         pools.any(|pool| pool.matches(&node.labels))
     };
     let moves = |share: &&Share| {
@@ -103,7 +102,7 @@ pub fn withheld(listed: &BTreeSet<Kind>) -> Option<String> {
 /// Without its operator's objects, a database's pods would move as ordinary workloads do.
 pub fn require_sight(world: &World, spec: &NodeMigrationSpec) -> Result<(), ClusterError> {
     let Some(kinds) = withheld(&world.known_kinds) else { return Ok(()) };
-    let pools = || spec.pools.iter().flat_map(|pair| [&pair.from.selector, &pair.to.selector]);
+    let pools = || spec.pools.iter().flat_map(|pair| [pair.from.nodes(), pair.to.nodes()]);
     let nodes = world.nodes().filter(|node| pools().any(|pool| pool.matches(&node.labels)));
     let pod = nodes.flat_map(|node| world.pods().on(&node.name)).filter(|pod| pod.is_tidb()).min_by_key(|pod| &pod.key);
     pod.map_or(Ok(()), |pod| Err(ClusterError::TidbWithheld { pod: pod.object().to_string(), kinds }))

@@ -4,7 +4,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::NodeMigrationStatus;
+use super::{NodeMigrationStatus, PoolPair};
 use crate::tidb::TidbSettings;
 use crate::{Labels, Reason, Selector, Span};
 
@@ -76,7 +76,7 @@ pub struct NodeMigrationSpec {
 
 impl NodeMigrationSpec {
     pub fn between(from: Selector, to: Selector) -> Self {
-        Self { pools: vec![PoolPair { from: Pool { selector: from }, to: Pool { selector: to } }], ..Self::default() }
+        Self { pools: vec![PoolPair::between(from, to)], ..Self::default() }
     }
 
     pub fn max_parallel(&self, pods_to_move: usize) -> usize {
@@ -93,6 +93,18 @@ impl NodeMigrationSpec {
 
     pub fn load_balancer_delay(&self) -> Span {
         self.load_balancer_delay.unwrap_or(Span::minutes(1))
+    }
+
+    pub fn has_cloud_pools(&self) -> bool {
+        self.pools.iter().any(|pair| pair.from.selector.is_none())
+    }
+
+    pub fn retire(&self) -> Retire {
+        self.retire.clone().unwrap_or_default()
+    }
+
+    pub fn soak(&self) -> Span {
+        self.retire().soak.unwrap_or(Span::minutes(60))
     }
 
     pub fn approved(&self, gate: Gate) -> bool {
@@ -122,26 +134,18 @@ fn covers(wanted: &Option<String>, selector: &Option<Selector>, namespace: &str,
     wanted.as_ref().is_none_or(|wanted| wanted == namespace) && selector.as_ref().is_none_or(|s| s.matches(labels))
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct PoolPair {
-    pub from: Pool,
-    pub to: Pool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Pool {
-    /// A label selector over nodes, such as `pool=blue`.
-    pub selector: Selector,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Retire {
     /// How long the emptied pool is kept. By default 1h.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub soak: Option<Span>,
+    /// Wait for `repot approve` after the soak.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub require_approval: bool,
+    /// Delete also the pools that CloudFormation, Terraform or a GitOps tool owns.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub delete_owned: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -268,4 +272,5 @@ pub struct Approval {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Gate {
     Canary,
+    Retire,
 }

@@ -14,7 +14,7 @@ use crate::world::World;
 pub fn admission_blockers(world: &World, name: &Name, spec: &NodeMigrationSpec) -> Vec<Finding> {
     let mut blockers = Vec::new();
     for pair in &spec.pools {
-        let may_be_empty = [(&pair.from.selector, false), (&pair.to.selector, spec.placeholders.is_some())];
+        let may_be_empty = [(pair.from.nodes(), false), (pair.to.nodes(), spec.placeholders.is_some())];
         let unmatched =
             may_be_empty.into_iter().filter(|(s, allowed)| !allowed && !world.nodes().any(|n| s.matches(&n.labels)));
         blockers.extend(unmatched.map(|(selector, _)| no_matching_nodes(world, selector)));

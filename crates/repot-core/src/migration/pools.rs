@@ -29,9 +29,9 @@ pub(super) fn role_of(spec: &NodeMigrationSpec, backward: bool, node: &Node) -> 
     let side = |pick: fn(&PoolPair) -> &repot_api::Selector| {
         spec.pools.iter().position(|pair| pick(pair).matches(&node.labels))
     };
-    match (side(|pair| &pair.from.selector), side(|pair| &pair.to.selector)) {
+    match (side(|pair| pair.from.nodes()), side(|pair| pair.to.nodes())) {
         (Some(from), Some(to)) => {
-            let (from, to) = (&spec.pools[from].from.selector, &spec.pools[to].to.selector);
+            let (from, to) = (spec.pools[from].from.nodes(), spec.pools[to].to.nodes());
             let message = format!("it is in both the old pool {from} and the new pool {to}");
             Err(Box::new(Finding::new(Reason::PoolsOverlap, node.object(), message, "narrow one of the selectors")))
         }

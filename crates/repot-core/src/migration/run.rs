@@ -119,7 +119,7 @@ impl State {
         }
         pass.world.tidb().installations().for_each(|installation| self.board.touch(installation.object()));
         for pair in &pass.spec.pools {
-            pass.ledger.name_old_pool(if backward { &pair.to.selector } else { &pair.from.selector });
+            pass.ledger.name_old_pool(if backward { pair.to.nodes() } else { pair.from.nodes() });
         }
     }
 
@@ -270,7 +270,7 @@ impl State {
             else {
                 continue;
             };
-            let pool = if self.log.record.backward { &pair.from.selector } else { &pair.to.selector };
+            let pool = if self.log.record.backward { pair.from.nodes() } else { pair.to.nodes() };
             let mut pods: Vec<_> = world.pods().on(node).filter(|pod| pass.ledger.holds_for(&pod.uid)).collect();
             pods.sort_by_key(|pod| &pod.key);
             for pod in pods {

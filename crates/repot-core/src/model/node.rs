@@ -6,6 +6,8 @@ use repot_api::{Labels, Name, ObjectRef};
 use super::{HOSTNAME, Quantity, Resources, Taint, Version, ZONE, names_a_region};
 
 pub const INSTANCE_TYPE_LABELS: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
+/// No real label. The model gives it to EC2 nodes, from their provider ID, so that a selector can name a group's members.
+pub const INSTANCE_ID: &str = "repot.dev/instance-id";
 pub const COMPUTE_CLASS: &str = "cloud.google.com/compute-class";
 /// The provider's own first: a clone may inherit eksctl's.
 const POOL_LABELS: [&str; 5] = [

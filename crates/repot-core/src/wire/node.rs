@@ -6,7 +6,9 @@ use repot_api::Name;
 
 use super::meta::{ConditionView, Meta, condition};
 use super::{Lenient, View, views};
-use crate::model::{Kind, Machine, Namespace, Node, NodeControls, Object, Quantity, Resources, Taint, Version};
+use crate::model::{
+    INSTANCE_ID, Kind, Machine, Namespace, Node, NodeControls, Object, Quantity, Resources, Taint, Version,
+};
 
 views! {
     pub(super) struct NodeView {
@@ -16,6 +18,8 @@ views! {
     }
 
     pub(super) struct Spec {
+        #[serde(rename = "providerID")]
+        provider_id: Option<Name>,
         unschedulable: bool,
         taints: Vec<Taint>,
     }
@@ -48,7 +52,10 @@ impl View for NodeView {
         Object::Node(Arc::new(Node {
             name: metadata.name,
             resource_version: metadata.resource_version,
-            labels: metadata.labels,
+            labels: match spec.provider_id.as_deref().filter(|id| id.starts_with("aws://")) {
+                Some(id) => metadata.labels.with(INSTANCE_ID, id.rsplit('/').next()),
+                None => metadata.labels,
+            },
             machine: Machine {
                 cpu: status.capacity.cpu.0.unwrap_or(Quantity(status.allocatable.get("cpu"))),
                 memory: status.capacity.memory.0.unwrap_or(Quantity(status.allocatable.get("memory"))),

@@ -14,7 +14,7 @@ metadata:
     repot.dev/marks: '{"run":"to-green","cordoned":true,"holds":[["cluster-autoscaler.kubernetes.io/scale-down-disabled",null]]}'
     example.com/join-token: PRIVATE-token
 spec:
-  providerID: aws:///a/i-PRIVATE
+  providerID: aws:///a/i-0123456789abcdef0
   unschedulable: true
   taints:
     - {key: dedicated, value: db, effect: NoSchedule}

@@ -25,7 +25,7 @@ pub(super) fn set(world: World, name: &Name, spec: &NodeMigrationSpec, scenario:
     cluster.journals.insert(name.clone(), journal);
     cluster.verdicts.extend(scenario.verdicts.into_iter().flatten().filter(|(_, verdict)| *verdict != Verdict::Pass));
     cluster.elections = elections(spec);
-    let pools = spec.pools.iter().map(|pair| (&pair.from.selector, &pair.to.selector));
+    let pools = spec.pools.iter().map(|pair| (pair.from.nodes(), pair.to.nodes()));
     for (old, new) in pools.map(|(from, to)| if backward { (to, from) } else { (from, to) }) {
         warm_up(&mut cluster, new);
         matching(&cluster.world, new).iter().for_each(|node| super::databases::warm_up(&mut cluster, &node.name));

@@ -52,7 +52,7 @@ impl Start {
     /// Whether it would replace a finished run between the same pools, whose old nodes are all still fenced.
     pub fn is_still_done(&self, world: &World) -> bool {
         let Way::Create(_, Some(earlier)) = &self.way else { return false };
-        let is_old = |node: &&Arc<Node>| self.spec.pools.iter().any(|pair| pair.from.selector.matches(&node.labels));
+        let is_old = |node: &&Arc<Node>| self.spec.pools.iter().any(|pair| pair.from.nodes().matches(&node.labels));
         earlier.status.phase == Phase::Done
             && earlier.spec.as_ref().is_ok_and(|spec| spec.pools == self.spec.pools)
             && world.nodes().filter(is_old).all(|node| node.controls.unschedulable || node.controls.has_fence_taint())
@@ -87,8 +87,7 @@ fn goes_on(stored: &Migration, given: &NodeMigrationSpec) -> Result<bool, Failur
     if *pools == given.pools || stored.status.phase == Phase::Blocked && stored.status.started_at.is_none() {
         return Ok(*pools == given.pools);
     }
-    let (name, pairs) =
-        (&stored.name, pools.iter().map(|pair| format!("{} to {}", pair.from.selector, pair.to.selector)));
+    let (name, pairs) = (&stored.name, pools.iter().map(|pair| format!("{} to {}", pair.from, pair.to)));
     Err(Failure::Invalid(format!(
         "the run {name} is under way between other pools ({}): choose another name, or end it with `{} abort {name}`",
         repot_core::prose::list(pairs),

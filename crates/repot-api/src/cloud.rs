@@ -1,0 +1,142 @@
+//! Providers' pools as the journal names them, and what repot writes on the ones that it makes.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::invalid::{Invalid, require};
+use crate::labels::is_dns_name;
+use crate::{Name, ObjectRef};
+
+/// The tag or label on a clone that names the run which made it. With [`crate::marks::CLONED_FROM`], it is the proof of
+/// ownership.
+pub const OWNER_TAG: &str = "repot.dev/run";
+
+/// Where pools are.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "provider")]
+pub enum Home {
+    Eks { region: Name, cluster: Name },
+    AutoScaling { region: Name },
+    Gke { project: Name, location: Name, cluster: Name },
+    Crossplane { kind: CrossplaneKind, kubeconfig: Option<SecretKey> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum CrossplaneKind {
+    NodeGroup,
+    AutoScalingGroup,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct SecretKey {
+    pub namespace: String,
+    pub name: String,
+    /// By default `value`, else `value.yaml` or `kubeconfig`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PoolId {
+    #[serde(flatten)]
+    pub home: Home,
+    pub name: Name,
+}
+
+/// What a run is to do about one old pool. It is fixed when the run starts, so a retry cannot decide otherwise.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolPlan {
+    pub old: PoolId,
+    /// Tells the old pool from a later one of the same name.
+    pub birth: Name,
+    /// The index of its entry in `spec.pools`.
+    pub entry: usize,
+    pub course: Course,
+    /// What the provider resolved for the target, such as the exact version and the AMI. Only the provider reads it.
+    #[serde(default)]
+    pub recipe: Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type")]
+pub enum Course {
+    #[serde(rename_all = "camelCase")]
+    Replace {
+        clone: Name,
+        nodes: u32,
+        /// The zones in which the clone must have a node before the old pool is touched.
+        zones: Vec<Name>,
+        /// Why the old pool is not repot's to delete, and how its owner does.
+        keeper: Option<String>,
+        extras: Vec<ExtraPool>,
+    },
+    InPlace {
+        version: Name,
+    },
+    AtTarget,
+}
+
+/// A one-node clone for an extra TiDB that has no other room.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExtraPool {
+    pub name: Name,
+    pub zone: Option<Name>,
+    /// The TidbCluster or TiDBGroup whose extra member it is for.
+    pub part: ObjectRef,
+}
+
+impl Home {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Eks { .. } => "EKSNodeGroup",
+            Self::AutoScaling { .. } => "AutoScalingGroup",
+            Self::Gke { .. } => "GKENodePool",
+            Self::Crossplane { kind: CrossplaneKind::NodeGroup, .. } => "NodeGroup.eks.aws.crossplane.io",
+            Self::Crossplane { .. } => "AutoScalingGroup.autoscaling.aws.crossplane.io",
+        }
+    }
+
+    pub fn pool(&self, name: &Name) -> PoolId {
+        PoolId { home: self.clone(), name: name.clone() }
+    }
+
+    /// Each of these becomes part of a host name or a path.
+    pub(crate) fn validate(&self, at: &str) -> Result<(), Invalid> {
+        let fields: Vec<(&str, &str)> = match self {
+            Self::Eks { region, cluster } => vec![("region", region), ("cluster", cluster)],
+            Self::AutoScaling { region } => vec![("region", region)],
+            Self::Gke { project, location, cluster } => {
+                vec![("project", project), ("location", location), ("cluster", cluster)]
+            }
+            Self::Crossplane { kubeconfig, .. } => {
+                let is_named =
+                    kubeconfig.iter().all(|secret| is_dns_name(&secret.namespace) && is_dns_name(&secret.name));
+                return require(is_named, format!("{at}.kubeconfigSecret"), "needs a namespace and a name");
+            }
+        };
+        fields.into_iter().try_for_each(|(field, text)| {
+            // A project of an organisation's domain is written `example.com:project`.
+            let allowed =
+                |c: char| c.is_ascii_alphanumeric() || "-_".contains(c) || (field == "project" && ".:".contains(c));
+            let holds =
+                text.len() <= 100 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(allowed);
+            require(holds, format!("{at}.{field}"), format!("`{text}` is not the name of a {field}"))
+        })
+    }
+}
+
+impl PoolId {
+    pub fn object(&self) -> ObjectRef {
+        ObjectRef::global(self.home.kind(), &self.name)
+    }
+}
+
+impl fmt::Display for PoolId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.object().fmt(f)
+    }
+}

@@ -1,0 +1,256 @@
+//! The pools of a migration: which to leave, and what replaces them. Doc comments here are the CRD's field descriptions.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::cloud::{CrossplaneKind, Home, SecretKey};
+use crate::invalid::{Invalid, require};
+use crate::{Name, Operator, Requirement, Selector};
+
+/// EC2's limit, before encoding.
+const LONGEST_USER_DATA: usize = 16 << 10;
+
+/// Matches no node.
+pub static NO_NODES: LazyLock<Selector> = LazyLock::new(|| {
+    Selector(vec![Requirement { key: "repot.dev/none".into(), operator: Operator::In, values: vec![] }])
+});
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolPair {
+    pub from: Source,
+    pub to: Target,
+    /// `BlueGreen`, the default, clones the pool. `InPlace` leaves the update to the provider.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strategy: Option<Strategy>,
+    /// Skip this entry if it matches nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub optional: bool,
+    /// Clone it although the clone uses a role or security group of the old pool's stack, which must then be kept.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub accept_borrowed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Strategy {
+    BlueGreen,
+    InPlace,
+}
+
+/// Exactly one of these.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Source {
+    /// A label selector over nodes, such as `pool=blue`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub eks_node_group: Option<EksNodeGroup>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub auto_scaling_group: Option<AutoScalingGroup>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gke_node_pool: Option<GkeNodePool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crossplane: Option<CrossplanePool>,
+}
+
+/// Declares a provider's reference to pools: where they are, and a name or a selector.
+macro_rules! references {
+    ($($name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty),* })*) => {
+        $(
+            #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+            #[serde(rename_all = "camelCase")]
+            pub struct $name {
+                $($(#[$attribute])* pub $field: $type,)*
+                #[serde(default, skip_serializing_if = "Option::is_none")]
+                pub name: Option<String>,
+                /// In place of a name: every pool whose tags or labels match.
+                #[serde(default, skip_serializing_if = "Option::is_none")]
+                pub selector: Option<Selector>,
+            }
+        )*
+    };
+}
+
+references! {
+    EksNodeGroup { region: String, cluster: String }
+    AutoScalingGroup { region: String }
+    GkeNodePool { project: String, location: String, cluster: String }
+    CrossplanePool {
+        kind: CrossplaneKind,
+        /// A Secret with the kubeconfig of the management cluster. By default the objects are in this cluster.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        kubeconfig_secret: Option<SecretKey>
+    }
+}
+
+/// A selector for a pool that exists, or else what differs in a clone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Target {
+    /// A label selector over nodes, such as `pool=green`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    /// The Kubernetes version, such as `1.34`. On GKE it may be a full one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance_type: Option<String>,
+    /// An AMI's ID, an EKS AMI type, an AMI family (`AL2023`, `AL2`, `Bottlerocket`) or a GKE image type.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// The launch template's user data, as text. A change of AMI family needs it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user_data: Option<String>,
+}
+
+/// The pools that a source names at its provider.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Query {
+    pub home: Home,
+    pub choice: Choice,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Choice {
+    Named(Name),
+    Matching(Selector),
+}
+
+type Reference<'a> = (&'static str, Home, &'a Option<String>, &'a Option<Selector>);
+
+impl Source {
+    /// A provider's pool has no nodes until the provider has said which they are.
+    pub fn nodes(&self) -> &Selector {
+        self.selector.as_ref().unwrap_or(&NO_NODES)
+    }
+
+    fn references(&self) -> impl Iterator<Item = Reference<'_>> {
+        let eks = self.eks_node_group.iter().map(|it| {
+            (
+                "eksNodeGroup",
+                Home::Eks { region: (&it.region).into(), cluster: (&it.cluster).into() },
+                &it.name,
+                &it.selector,
+            )
+        });
+        let groups = self.auto_scaling_group.iter();
+        let groups = groups
+            .map(|it| ("autoScalingGroup", Home::AutoScaling { region: (&it.region).into() }, &it.name, &it.selector));
+        let gke = self.gke_node_pool.iter().map(|it| {
+            let (project, location, cluster) = ((&it.project).into(), (&it.location).into(), (&it.cluster).into());
+            ("gkeNodePool", Home::Gke { project, location, cluster }, &it.name, &it.selector)
+        });
+        let crossplane = self.crossplane.iter().map(|it| {
+            (
+                "crossplane",
+                Home::Crossplane { kind: it.kind, kubeconfig: it.kubeconfig_secret.clone() },
+                &it.name,
+                &it.selector,
+            )
+        });
+        eks.chain(groups).chain(gke).chain(crossplane)
+    }
+
+    /// `None` for a selector over nodes.
+    pub fn query(&self) -> Option<Query> {
+        let (_, home, name, selector) = self.references().next()?;
+        let choice = name.as_ref().map(|name| Choice::Named(name.into())).or(selector.clone().map(Choice::Matching))?;
+        Some(Query { home, choice })
+    }
+}
+
+impl Target {
+    pub fn nodes(&self) -> &Selector {
+        self.selector.as_ref().unwrap_or(&NO_NODES)
+    }
+}
+
+impl PoolPair {
+    pub fn between(from: Selector, to: Selector) -> Self {
+        let (from, to) =
+            (Source { selector: Some(from), ..Source::default() }, Target { selector: Some(to), ..Target::default() });
+        Self { from, to, ..Self::default() }
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.strategy == Some(Strategy::InPlace)
+    }
+
+    pub(super) fn validate(&self, at: &str) -> Result<(), Invalid> {
+        let (from, to) = (&self.from, &self.to);
+        let one = "give exactly one of `selector`, `eksNodeGroup`, `autoScalingGroup`, `gkeNodePool` and `crossplane`";
+        require(from.references().count() + from.selector.iter().count() == 1, format!("{at}.from"), one)?;
+        let changes = [&to.version, &to.instance_type, &to.image, &to.user_data].into_iter().flatten().count();
+        let Some((field, home, name, selector)) = from.references().next() else {
+            let problem = "nodes chosen by selector cannot be cloned: give only the `selector` of the new pool";
+            require(to.selector.is_some() && changes == 0, format!("{at}.to"), problem)?;
+            return require(!self.is_in_place(), format!("{at}.strategy"), "InPlace needs a provider's pool");
+        };
+        let source = format!("{at}.from.{field}");
+        require(name.is_some() != selector.is_some(), &source, "give exactly one of `name` and `selector`")?;
+        let is_name = |name: &String| {
+            (1..=255).contains(&name.len()) && !name.contains(char::is_control) && !name.starts_with('.')
+        };
+        require(name.as_ref().is_none_or(is_name), format!("{source}.name"), "is not the name of a pool")?;
+        home.validate(&source)?;
+        let problem =
+            "a provider's pool is cloned: give a `version`, an `instanceType` or an `image`, and no `selector`";
+        require(to.selector.is_none() && changes > 0, format!("{at}.to"), problem)?;
+        to.validate(&format!("{at}.to"), &home)?;
+        let is_managed =
+            !matches!(home, Home::AutoScaling { .. } | Home::Crossplane { kind: CrossplaneKind::AutoScalingGroup, .. });
+        let problem = "InPlace sets the `version` of a managed group, and changes nothing else";
+        require(
+            !self.is_in_place() || (is_managed && changes == 1 && to.version.is_some()),
+            format!("{at}.strategy"),
+            problem,
+        )
+    }
+}
+
+impl Target {
+    fn validate(&self, at: &str, home: &Home) -> Result<(), Invalid> {
+        let is_word = |text: &str| {
+            (1..=128).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
+        let is_gke = matches!(home, Home::Gke { .. });
+        if let Some(version) = &self.version {
+            let mut parts = version.splitn(3, '.');
+            let is_minor = parts.next() == Some("1") && parts.next().is_some_and(|minor| minor.parse::<u8>().is_ok());
+            let holds = is_minor && is_word(version) && (is_gke || parts.next().is_none());
+            require(holds, format!("{at}.version"), format!("`{version}` is not a version such as 1.34"))?;
+        }
+        for (field, value) in [("instanceType", &self.instance_type), ("image", &self.image)] {
+            require(
+                value.as_deref().is_none_or(is_word),
+                format!("{at}.{field}"),
+                "may hold letters, digits, `-`, `_` and `.`",
+            )?;
+        }
+        let Some(text) = &self.user_data else { return Ok(()) };
+        require(!is_gke, format!("{at}.userData"), "a GKE pool has none")?;
+        require(text.len() <= LONGEST_USER_DATA, format!("{at}.userData"), "is longer than EC2's limit of 16 KiB")
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.query() {
+            None => self.nodes().fmt(f),
+            Some(Query { home, choice: Choice::Named(name) }) => write!(f, "{} {name}", home.kind()),
+            Some(Query { home, choice: Choice::Matching(selector) }) => write!(f, "{} {selector}", home.kind()),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let changes = [&self.version, &self.instance_type, &self.image].into_iter().flatten().cloned();
+        let words = self.selector.iter().map(ToString::to_string).chain(changes);
+        f.write_str(&words.chain(self.user_data.iter().map(|_| "new user data".into())).collect::<Vec<_>>().join(", "))
+    }
+}

@@ -1,0 +1,100 @@
+//! Node pools at their providers, behind one interface. It decides nothing about when a pool is made or deleted.
+//!
+//! No credential is looked for until a pool of that provider is first asked about.
+
+mod error;
+
+use std::sync::Arc;
+
+pub use error::CloudError;
+use futures::future::BoxFuture;
+use repot_api::Name;
+use repot_api::Selector;
+use repot_api::cloud::{Home, PoolId};
+use repot_api::migration::{Choice, Query, Target};
+use repot_core::cloud::{Design, Order, Pool};
+
+type Reply<'a, T> = BoxFuture<'a, Result<T, CloudError>>;
+
+/// How far an order has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Done,
+    /// The provider is at work on it, or on something else. Send it again later.
+    Pending,
+}
+
+/// The pools of one [`Home`]. No call waits for an operation to end.
+trait Provider: Send + Sync {
+    /// Those whose tags and node labels, taken together, match.
+    fn find<'a>(&'a self, selector: &'a Selector) -> Reply<'a, Vec<Pool>>;
+
+    fn describe<'a>(&'a self, name: &'a Name) -> Reply<'a, Option<Pool>>;
+
+    /// `clone` is the clone's name, or `None` for an update in place.
+    fn design<'a>(&'a self, old: &'a Pool, target: &'a Target, clone: Option<&'a Name>) -> Reply<'a, Design>;
+
+    fn order<'a>(&'a self, name: &'a Name, order: &'a Order) -> Reply<'a, Progress>;
+}
+
+/// Every provider, each connected when it is first needed.
+#[derive(Clone)]
+pub struct Clouds {
+    /// The cluster that is being upgraded.
+    cluster: kube::Client,
+    providers: Arc<tokio::sync::Mutex<std::collections::BTreeMap<Home, Arc<dyn Provider>>>>,
+}
+
+impl Clouds {
+    pub fn new(cluster: kube::Client) -> Self {
+        Self { cluster, providers: Arc::default() }
+    }
+
+    async fn provider(&self, home: &Home) -> Result<Arc<dyn Provider>, CloudError> {
+        let mut providers = self.providers.lock().await;
+        if let Some(provider) = providers.get(home) {
+            return Ok(provider.clone());
+        }
+        let provider = self.connect(home).await?;
+        providers.insert(home.clone(), provider.clone());
+        Ok(provider)
+    }
+
+    async fn connect(&self, home: &Home) -> Result<Arc<dyn Provider>, CloudError> {
+        let _ = &self.cluster;
+        match home {
+            Home::Eks { .. } => Err(CloudError::Refused("EKS".into())),
+
+            Home::AutoScaling { .. } => Err(CloudError::Refused("Auto Scaling".into())),
+
+            // ------------------------------------------------------------
+            Home::Gke { .. } => Err(CloudError::Refused("GKE".into())),
+
+            Home::Crossplane { .. } => Err(CloudError::Refused("Crossplane".into())),
+        }
+    }
+
+    /// Sorted by name.
+    pub async fn find(&self, query: &Query) -> Result<Vec<Pool>, CloudError> {
+        let provider = self.provider(&query.home).await?;
+        let mut pools = match &query.choice {
+            Choice::Named(name) => provider.describe(name).await?.into_iter().collect(),
+            Choice::Matching(selector) => provider.find(selector).await?,
+        };
+        pools.sort_by(|one, other| one.id.cmp(&other.id));
+        Ok(pools)
+    }
+
+    /// `None` only if the provider says that there is no such pool.
+    pub async fn describe(&self, pool: &PoolId) -> Result<Option<Pool>, CloudError> {
+        self.provider(&pool.home).await?.describe(&pool.name).await
+    }
+
+    pub async fn design(&self, old: &Pool, target: &Target, clone: Option<&Name>) -> Result<Design, CloudError> {
+        self.provider(&old.id.home).await?.design(old, target, clone).await
+    }
+
+    pub async fn order(&self, pool: &PoolId, order: &Order) -> Result<Progress, CloudError> {
+        self.provider(&pool.home).await?.order(&pool.name, order).await
+    }
+}
