@@ -140,3 +140,24 @@ impl fmt::Display for PoolId {
         self.object().fmt(f)
     }
 }
+
+impl PoolPlan {
+    pub fn clone_id(&self) -> Option<PoolId> {
+        if let Course::Replace { clone, .. } = &self.course { Some(self.old.home.pool(clone)) } else { None }
+    }
+
+    pub fn extras(&self) -> impl Iterator<Item = (PoolId, &ExtraPool)> {
+        let extras = if let Course::Replace { extras, .. } = &self.course { &extras[..] } else { &[] };
+        extras.iter().map(|extra| (self.old.home.pool(&extra.name), extra))
+    }
+
+    /// The pools that the run makes for it.
+    pub fn made(&self) -> impl Iterator<Item = PoolId> {
+        self.clone_id().into_iter().chain(self.extras().map(|(id, _)| id))
+    }
+
+    /// All that the run has to keep an eye on for it.
+    pub fn pools(&self) -> impl Iterator<Item = PoolId> {
+        (self.course != Course::AtTarget).then(|| self.old.clone()).into_iter().chain(self.made())
+    }
+}

@@ -7,6 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::cloud::{PoolId, PoolPlan};
 use crate::{Name, ObjectRef, Time};
 
 /// The format that this release writes. It refuses to drive a run whose pages have a higher one.
@@ -50,6 +51,26 @@ pub enum Event {
     Started {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         without_extra_replica: bool,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pools: Vec<PoolPlan>,
+    },
+    /// Every clone has its nodes. The old pools are now to be restrained, and these were their settings.
+    Provisioned {
+        settings: Vec<(PoolId, serde_json::Value)>,
+    },
+    /// An extra TiDB is gone, so its temporary pool is emptied like an old one.
+    PoolFreed {
+        pool: PoolId,
+    },
+    /// The soak begins.
+    Emptied,
+    /// These are to be deleted, each with what goes with it. For an old pool there is no way back from here.
+    PoolsDoomed {
+        pools: Vec<(PoolId, Vec<Name>)>,
+    },
+    PoolSettled {
+        pool: PoolId,
+        fate: Fate,
     },
     /// The new pool has room, so the old one is fenced.
     Fencing,
@@ -67,6 +88,15 @@ pub enum Event {
     Ended {
         outcome: Outcome,
     },
+}
+
+/// The last that a run does about a pool.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fate {
+    Updated,
+    Deleted,
+    /// With the reason.
+    Kept(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,5 +1,13 @@
 //! Providers' pools: what a provider is asked and told, and what repot plans to do with its pools.
 
+mod draft;
+mod names;
+mod survey;
 mod talk;
+mod vacancy;
 
+pub use draft::{Draft, draft};
+pub use names::{clone_name, extra_name, is_clone_of_run, token};
+pub use survey::{Candidate, Survey};
 pub use talk::*;
+pub use vacancy::{Identity, Vacancy};

@@ -14,3 +14,5 @@ pub mod protocol;
 pub mod tidb;
 pub mod wire;
 pub mod world;
+
+mod digest;

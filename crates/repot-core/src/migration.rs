@@ -11,6 +11,7 @@ mod board;
 mod checks;
 mod chores;
 mod controls;
+mod estate;
 mod flight;
 mod following;
 mod group;

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use repot_api::cloud::{PoolId, PoolPlan};
 use repot_api::journal::JournalPageSpec;
 use repot_api::marks::{ExtraMark, SpareMark};
 use repot_api::migration::{ConditionCheck, Placeholders};
 use repot_api::{Finding, Name, ObjectRef, Time};
 
+use crate::cloud::{self, Vacancy};
 use crate::model::{Key, Node, NodeControls, NodeRules, Part, Pod, PodSpec};
 use crate::tidb::{Endpoint, Order, PdReport, Role};
 
@@ -67,6 +69,12 @@ pub enum Action {
         part: Arc<Part>,
         replicas: u32,
         mark: Option<ExtraMark>,
+    },
+    /// Its outcome is `Stale` while the provider is at work. With a vacancy, it is sent only if that holds on an uncached look.
+    Cloud {
+        pool: PoolId,
+        order: cloud::Order,
+        vacancy: Option<Vacancy>,
     },
 }
 
@@ -143,6 +151,7 @@ pub enum Probe {
     },
     /// Every pod on these nodes, uncached.
     Occupants(Vec<Name>),
+    Pool(PoolId),
 }
 
 #[derive(Clone, Debug)]
@@ -159,8 +168,10 @@ pub enum Check {
 #[derive(Clone, Debug)]
 pub enum Fact {
     Journal(Vec<Page>),
-    /// The blockers.
-    Rehearsal(Vec<Finding>),
+    /// The blockers, and what is to become of each provider's pool.
+    Rehearsal(Vec<Finding>, Vec<PoolPlan>),
+    /// `None` if the provider says that there is no such pool.
+    Pool(Option<Arc<cloud::Pool>>),
     Health(Verdict),
     Member(Verdict, Role),
     Pd(Arc<PdReport>),

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use databases::Databases;
 use repot_api::journal::{Event, Move, Outcome};
 use repot_api::{Name, ObjectRef, Selector, Span};
+use repot_core::cloud;
 use repot_core::model::{NodeControls, Pod};
 use repot_core::protocol::Action;
 use repot_core::tidb::Order;
@@ -37,6 +38,8 @@ pub enum Violation {
     Unrecorded(ObjectRef),
     /// The run ended with something on the object that should not be there.
     Leftover(ObjectRef),
+    /// The pool was deleted with a pod on it.
+    Occupied(ObjectRef),
     Harm(Harm),
     /// The lead of the database's PD changed hands more often than it had to.
     LeaderChanges(ObjectRef),
@@ -140,6 +143,22 @@ impl Checker {
                 let sheds = |intent: &Move| intent.store.as_ref().is_some_and(|own| own.id == *store && own.sheds);
                 (!events().any(|event| matches!(event, Event::MoveBegan(intent) if sheds(intent))))
                     .then(|| database.clone())
+            }
+            Action::Cloud { pool, order, .. } => {
+                let covers = |event: &Event| match (event, order) {
+                    (Event::PoolsDoomed { pools }, cloud::Order::Delete { .. }) => {
+                        pools.iter().any(|(it, _)| it == pool)
+                    }
+                    (Event::Provisioned { settings }, cloud::Order::Restrain) => {
+                        settings.iter().any(|(it, _)| it == pool)
+                    }
+                    (_, cloud::Order::Delete { .. } | cloud::Order::Restrain) => false,
+                    (Event::Started { pools, .. }, _) => {
+                        pools.iter().flat_map(|plan| plan.pools()).any(|it| it == *pool)
+                    }
+                    _ => false,
+                };
+                (!events().any(covers)).then(|| pool.object())
             }
             Action::Mark { node, .. } => (!events()
                 .any(|event| matches!(event, Event::Started { .. } | Event::AbortBegan)))

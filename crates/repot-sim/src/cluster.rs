@@ -7,12 +7,14 @@ mod databases;
 mod elections;
 mod kubelet;
 mod nodes;
+mod provider;
 mod scheduler;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use elections::Election;
+pub use provider::{POOL_LABEL, Provider};
 use repot_api::{Name, ObjectRef, Span, Time};
 use repot_core::model::{Key, Kind, Node, Object, Pod};
 use repot_core::protocol::{Page, Verdict};
@@ -51,6 +53,8 @@ enum Event {
     Detach(Name),
     Recount,
     Join(Name),
+    /// The provider's operation on a pool ends.
+    Complete(Name),
     Switchover(Name),
     Operate(ObjectRef),
 }
@@ -70,6 +74,7 @@ pub struct Cluster {
     pub verdicts: FxHashMap<Name, Verdict>,
     pub detach_delay: Span,
     pub fleet: Fleet,
+    pub provider: Provider,
     pub checker: Option<Box<Checker>>,
     /// Without dice nothing is left to chance: controllers act at once, and pods land where they are expected.
     dice: Option<fastrand::Rng>,
@@ -108,6 +113,7 @@ impl Cluster {
             stale_budgets,
             detach_delay: Span::ZERO,
             fleet: Fleet::default(),
+            provider: Provider::default(),
             operations: Default::default(),
             checker: None,
             dice: None,
@@ -157,6 +163,7 @@ impl Cluster {
             Event::Stop(target) => self.stop(&target),
             Event::Detach(attachment) => self.remove(Kind::VolumeAttachment, Key::global(&attachment)),
             Event::Recount => self.recount_budgets(),
+            Event::Complete(pool) => self.complete(&pool),
             Event::Join(node) => self.join(&node),
             Event::Switchover(node) => self.switch_over(&node),
             Event::Operate(database) => self.operate(database),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use repot_api::migration::{NodeMigrationSpec, NodeMigrationStatus, Phase};
-use repot_api::{Name, Span, Time};
+use repot_api::{Name, Reason, Span, Time};
 use repot_core::migration::{Obstacle, Planner};
 use repot_core::model::{Kind, Migration, Object};
 use repot_core::protocol::{Action, Check, Fact, Outcome, Probe, Request};
@@ -177,8 +177,9 @@ impl Driver {
 
     /// The planner polls a failing check and retries a refused write for ever, and neither is progress.
     fn expects_more(&self) -> bool {
-        let settling =
-            |run: &Name| self.waits(run).iter().any(|wait| wait.finding.reason == repot_api::Reason::Settling);
+        let settling = |run: &Name| {
+            self.waits(run).iter().any(|wait| matches!(wait.finding.reason, Reason::Settling | Reason::Soaking))
+        };
         self.cluster.next_event().is_some() || !self.alive || self.runs.iter().any(settling)
     }
 
@@ -291,11 +292,13 @@ impl Driver {
                 Fact::Occupants(nodes.iter().flat_map(|node| cluster.world.pods().on(node)).cloned().collect())
             }
             Probe::Pd { endpoints, .. } => cluster.ask_pd(endpoints).map_or_else(Fact::Failed, Fact::Pd),
-            Probe::Rehearsal if self.rehearsing => Fact::Rehearsal(Vec::new()),
+            Probe::Rehearsal if self.rehearsing => Fact::Rehearsal(Vec::new(), Vec::new()),
+            Probe::Pool(pool) => Fact::Pool(cluster.describe_pool(pool)),
             Probe::Rehearsal => match cluster.world.migration(&request.run).map(|run| run.spec.clone()) {
                 Some(Ok(spec)) => {
-                    let scenario = Scenario::asked_of(cluster, &spec);
-                    Fact::Rehearsal(rehearse(cluster.world.clone(), &request.run, &spec, scenario).blockers)
+                    let scenario = Scenario::surveyed(cluster, &request.run, &spec);
+                    let rehearsal = rehearse(cluster.world.clone(), &request.run, &spec, scenario);
+                    Fact::Rehearsal(rehearsal.blockers, rehearsal.plans)
                 }
                 _ => Fact::Failed("the run is gone".into()),
             },

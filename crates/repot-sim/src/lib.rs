@@ -15,4 +15,4 @@ pub mod tidb;
 pub use checker::Checker;
 pub use cluster::Cluster;
 pub use driver::Driver;
-pub use rehearsal::{PlannedMove, Rehearsal, Scenario, rehearse};
+pub use rehearsal::{PlannedMove, PlannedPool, PoolAction, Rehearsal, Scenario, rehearse, started_pools};

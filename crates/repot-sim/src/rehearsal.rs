@@ -1,14 +1,18 @@
 //! A rehearsal: the real planner, run to the end on a copy of the cluster.
 
 mod databases;
+mod pools;
 mod stage;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub use pools::{PlannedPool, PoolAction, started_pools};
+use repot_api::cloud::PoolPlan;
 use repot_api::journal::{Entry, Event, Method};
 use repot_api::migration::{Approval, Exception, Gate, NodeMigrationSpec, Phase};
 use repot_api::{Finding, Name, ObjectRef, Reason, Time};
+use repot_core::cloud::Survey;
 use repot_core::fit::Shortfall;
 use repot_core::migration::{Obstacle, admission_blockers, advise, first_checks, first_reports};
 use repot_core::model::Key;
@@ -30,6 +34,8 @@ pub struct Scenario {
     pub roles: BTreeMap<Name, Role>,
     /// By database, the answers to [`repot_core::migration::first_reports`]. One that is missing was not asked.
     pub reports: BTreeMap<ObjectRef, Result<Arc<PdReport>, String>>,
+    /// What the providers said. `None` if they could not be asked.
+    pub survey: Option<Survey>,
     /// The journal of the stored run, if the rehearsal is to resume it.
     pub journal: Vec<Page>,
     /// A zone whose nodes all die as the run begins.
@@ -39,6 +45,13 @@ pub struct Scenario {
 impl Scenario {
     pub fn at(now: Time) -> Self {
         Self { now, ..Self::default() }
+    }
+
+    /// As [`Self::asked_of`], with what its provider says.
+    pub fn surveyed(cluster: &mut Cluster, run: &str, spec: &NodeMigrationSpec) -> Self {
+        let survey = cluster.survey(run, spec);
+        let asked = Self::asked_of(cluster, &survey.as_selectors(spec));
+        Self { survey: Some(survey), ..asked }
     }
 
     /// What a live plan would gather from a simulated cluster.
@@ -72,6 +85,11 @@ pub struct Rehearsal {
     pub exceptions: Vec<Exception>,
     /// The run is under way already, so its blockers are only waits.
     pub resumes: bool,
+    /// What becomes of each provider's pool.
+    pub pools: Vec<PlannedPool>,
+    /// The same, for the journal.
+    #[serde(skip)]
+    pub plans: Vec<PoolPlan>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -89,11 +107,24 @@ pub struct PlannedMove {
 }
 
 pub fn rehearse(world: World, name: &Name, spec: &NodeMigrationSpec, mut scenario: Scenario) -> Rehearsal {
-    let course = Course::of(&scenario.journal);
-    if course.ended && !(spec.rollback && course.may_roll_back) {
+    if is_over(&scenario.journal, spec) {
         scenario.journal.clear();
     }
-    let resumes = Course::of(&scenario.journal).started;
+    if spec.has_cloud_pools() {
+        pools::rehearse(&world, name, spec, scenario)
+    } else {
+        between_selectors(world, name, spec, scenario)
+    }
+}
+
+fn is_over(journal: &[Page], spec: &NodeMigrationSpec) -> bool {
+    let course = Course::of(journal);
+    course.ended && !(spec.rollback && course.may_roll_back)
+}
+
+fn between_selectors(world: World, name: &Name, spec: &NodeMigrationSpec, scenario: Scenario) -> Rehearsal {
+    let course = Course::of(&scenario.journal);
+    let resumes = course.started;
     let backward = resumes && (spec.rollback || course.backward);
     let advice = advise(&world, name, spec, backward);
     let mut rehearsal =

@@ -64,7 +64,7 @@ enum Command {
     Pause(Steer),
     /// Let a paused run go on
     Resume(Steer),
-    /// Let a run go on after its canary
+    /// Let a run go on after its canary, or delete its old pools after the soak
     Approve(Steer),
     /// Move everything back to the old pool, under the same gates
     Rollback(Steer),

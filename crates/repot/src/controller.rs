@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use handover::Handover;
+use repot_api::cloud::PoolPlan;
 use repot_api::database::DatabaseStatus;
 use repot_api::migration::NodeMigrationStatus;
 use repot_api::{Finding, Name, Span};
@@ -35,6 +36,7 @@ pub struct Clearance {
     pub uid: Name,
     pub generation: i64,
     pub at: Instant,
+    pub plans: Vec<PoolPlan>,
 }
 
 pub struct Controller {

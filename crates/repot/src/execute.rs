@@ -7,6 +7,7 @@ mod placeholder;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use repot_core::cloud;
 use repot_core::model::{Key, Kind, Pod};
 use repot_core::protocol::{Action, Guard, Outcome, Request};
 use repot_core::tidb::Order;
@@ -14,6 +15,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::api::{Api, CallError, Meta, Verb, kind_path, object_path};
+use crate::cloud::Providers;
 use crate::lease::Tenure;
 use crate::{journal, tidb};
 
@@ -25,13 +27,14 @@ const SHELF_LIFE: Duration = Duration::from_secs(5);
 pub struct Executor {
     api: Api,
     databases: tidb::Client,
+    providers: Providers,
     tenure: Tenure,
     slots: Arc<Semaphore>,
 }
 
 impl Executor {
-    pub fn new(api: Api, databases: tidb::Client, tenure: Tenure) -> Self {
-        Self { api, databases, tenure, slots: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)) }
+    pub fn new(api: Api, databases: tidb::Client, providers: Providers, tenure: Tenure) -> Self {
+        Self { api, databases, providers, tenure, slots: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)) }
     }
 
     /// Actions that still queue are not sent.
@@ -44,6 +47,8 @@ impl Executor {
         let requests = match &request.what {
             // Every move waits for the journal, and a run writes one page at a time.
             Action::Record(_) => 0,
+            // A provider that is slow must hold up no move.
+            Action::Cloud { .. } => 0,
             // It keeps them to its end, so few evictions overlap. The disruption controller works through them one by
             // one, and closes a budget for two minutes if a pod is back under its name before it has looked.
             Action::Evict(guard) => guard::reads(guard),
@@ -70,6 +75,10 @@ impl Executor {
             Action::RemovePlaceholder(pod) => self.evict(pod).await,
             Action::Order { database, endpoints, order, .. } => {
                 self.databases.order(database, endpoints, order, || self.leave()).await
+            }
+            Action::Cloud { pool, order, vacancy } => {
+                let may_write = || if self.slots.is_closed() { Err(Outcome::Stale) } else { self.leave() };
+                self.providers.order(pool, order, vacancy.as_ref(), may_write).await
             }
             Action::Scale { part, replicas, mark } => {
                 let patch = bodies::scale(part, *replicas, mark.as_ref());
@@ -114,6 +123,7 @@ impl Executor {
 pub fn disturbs(action: &Action) -> bool {
     match action {
         Action::Order { order, .. } => !matches!(order, Order::AdmitLeaders(_)),
+        Action::Cloud { order, .. } => matches!(order, cloud::Order::Upgrade { .. } | cloud::Order::Delete { .. }),
         action => matches!(action, Action::Evict(_) | Action::Release { .. }),
     }
 }

@@ -6,6 +6,7 @@ pub mod access;
 pub mod api;
 pub mod cli;
 pub mod clock;
+pub mod cloud;
 pub mod cluster;
 pub mod controller;
 pub mod databases;

@@ -64,21 +64,21 @@ impl Prober {
         self.databases.report(database, endpoints).await.map(Arc::new)
     }
 
-    pub async fn occupants(&self, nodes: &[Name]) -> Result<Vec<Arc<Pod>>, CallError> {
+    pub async fn occupants(api: &Api, nodes: &[Name]) -> Result<Vec<Arc<Pod>>, CallError> {
         let selectors = match nodes.len() {
             ..=MOST_NODE_LISTS => nodes.iter().map(|node| format!("spec.nodeName={node}")).collect(),
             _ => vec!["spec.nodeName!=".to_owned()],
         };
         let nodes: HashSet<&Name> = nodes.iter().collect();
-        let lists = try_join_all(selectors.iter().map(|selector| self.pods_on(&nodes, selector))).await?;
+        let lists = try_join_all(selectors.iter().map(|selector| Self::pods_on(api, &nodes, selector))).await?;
         Ok(lists.concat())
     }
 
-    async fn pods_on(&self, nodes: &HashSet<&Name>, selector: &str) -> Result<Vec<Arc<Pod>>, CallError> {
+    async fn pods_on(api: &Api, nodes: &HashSet<&Name>, selector: &str) -> Result<Vec<Arc<Pod>>, CallError> {
         let mut pods = Vec::new();
         let is_on = |pod: &Arc<Pod>| pod.node.as_ref().is_some_and(|node| nodes.contains(node));
         let keep = |json: &str| decode_pod(json).map(|pod| pods.extend(Some(pod).filter(is_on)));
-        self.api.list(&kind_path(Kind::Pod, ""), ("fieldSelector", selector), keep).await?;
+        api.list(&kind_path(Kind::Pod, ""), ("fieldSelector", selector), keep).await?;
         Ok(pods)
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::text_form::named_states;
 use crate::{Condition, Finding, ObjectRef, Time};
 
 /// Status lists at most this many waits, the oldest first.
@@ -25,6 +26,12 @@ pub struct NodeMigrationStatus {
     /// The TiDB databases of the run: at most 50, the unfinished first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub databases: Vec<DatabaseProgress>,
+    /// The providers' pools of the run: the old ones, their clones and temporary ones.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<PoolProgress>,
+    /// An old pool is being deleted, or has been, so the run can no longer be rolled back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub irreversible: bool,
     /// Moves under way.
     pub in_flight: u32,
     /// Pods that an exception leaves on the old nodes.
@@ -57,10 +64,14 @@ pub enum Phase {
     #[default]
     Pending,
     Blocked,
+    Provisioning,
     Preparing,
     Fencing,
     Moving,
     Emptying,
+    Updating,
+    Soaking,
+    Retiring,
     Paused,
     AwaitingApproval,
     RollingBack,
@@ -113,4 +124,22 @@ pub struct DatabasePhase {
     pub moved: u32,
     /// They are off the old nodes, and well by the database's own account.
     pub healthy: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolProgress {
+    pub pool: ObjectRef,
+    /// For a clone or a temporary pool, the name of the old one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cloned_from: Option<String>,
+    #[schemars(with = "String")]
+    pub state: PoolStage,
+    /// Why a pool is kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+named_states! {
+    PoolStage { InUse, Creating, AtTarget, Updating, Updated, Deleting, Deleted, Kept }
 }

@@ -17,6 +17,8 @@ impl NodeMigrationSpec {
     pub fn validate(&self) -> Result<(), Invalid> {
         require((1..=MOST_POOLS).contains(&self.pools.len()), "spec.pools", format!("give 1 to {MOST_POOLS} pools"))?;
         self.pools.iter().enumerate().try_for_each(|(index, pair)| pair.validate(&format!("spec.pools[{index}]")))?;
+        let problem = "a cloned pool is sized by the rehearsal, and takes no placeholders";
+        require(self.placeholders.is_none() || !self.has_cloud_pools(), "spec.placeholders", problem)?;
         require(self.workloads.len() <= MOST_RULES, "spec.workloads", format!("give at most {MOST_RULES} rules"))?;
         require(self.max_parallel != Some(0), "spec.maxParallel", "must be at least 1")?;
         require(self.max_starts_per_node != Some(0), "spec.maxStartsPerNode", "must be at least 1")?;

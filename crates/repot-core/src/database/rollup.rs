@@ -6,7 +6,7 @@ use repot_api::tidb::Component::{self, Pd, Tidb, Tiflash, Tikv, Tiproxy};
 use super::components::Report;
 use super::roster::{Group, Roster};
 use crate::migration::is_emptying;
-use crate::model::Migration;
+use crate::model::{Migration, Node};
 use crate::prose::excerpt;
 use crate::world::World;
 
@@ -94,7 +94,14 @@ pub(super) fn migration(world: &World, roster: &Roster) -> Option<String> {
         let progress = run.status.databases.iter().find(|progress| progress.database == roster.key);
         let on_old = |spec: &repot_api::migration::NodeMigrationSpec| {
             let covered = roster.groups.iter().filter(|group| spec.tidb.covers(group.component()));
-            covered.flat_map(Group::nodes).any(|node| is_emptying(spec, node))
+            // A provider's pool is known by the run's fence on its nodes.
+            let is_fenced = |node: &Node| {
+                node.controls
+                    .marks
+                    .as_ref()
+                    .is_some_and(|it| it.run == run.name && !it.warming && (it.cordoned || it.tainted))
+            };
+            covered.flat_map(Group::nodes).any(|node| is_emptying(spec, node) || is_fenced(node))
         };
         progress.is_some_and(|it| it.phases.iter().any(|phase| phase.healthy < phase.total))
             || run.spec.as_ref().is_ok_and(on_old)

@@ -13,7 +13,8 @@ use crate::world::World;
 /// The blockers that no workload is the cause of.
 pub fn admission_blockers(world: &World, name: &Name, spec: &NodeMigrationSpec) -> Vec<Finding> {
     let mut blockers = Vec::new();
-    for pair in &spec.pools {
+    // A provider's pool, which may well be empty, is optional once it has been found.
+    for pair in spec.pools.iter().filter(|pair| !pair.optional) {
         let may_be_empty = [(pair.from.nodes(), false), (pair.to.nodes(), spec.placeholders.is_some())];
         let unmatched =
             may_be_empty.into_iter().filter(|(s, allowed)| !allowed && !world.nodes().any(|n| s.matches(&n.labels)));

@@ -6,6 +6,7 @@ use repot_api::journal::{self, Entry, Event, JournalPageSpec, Move, PAGE_ENTRIES
 use repot_api::{Name, ObjectRef, Span, Time};
 use rustc_hash::FxHashSet;
 
+use super::estate::Book;
 use super::outbox::Outbox;
 use super::write::Write;
 use crate::protocol::{Action, Outcome, Page};
@@ -25,6 +26,7 @@ pub(super) struct Record {
     pub without_extra_replica: bool,
     /// The databases that the run has enlisted, each with whether it has moved.
     pub databases: BTreeMap<ObjectRef, bool>,
+    pub pools: Book,
     pub first_group: Option<ObjectRef>,
     /// The pods that finished moves in the present direction ended in.
     pub replacements: FxHashSet<Name>,
@@ -32,8 +34,9 @@ pub(super) struct Record {
 
 impl Record {
     fn turn(&mut self, entry: &Entry) {
+        self.pools.turn(entry);
         match entry.event {
-            Event::Started { without_extra_replica } => {
+            Event::Started { without_extra_replica, .. } => {
                 (self.started, self.without_extra_replica) = (Some(entry.at), without_extra_replica)
             }
             Event::DatabaseEnlisted { ref database } => self.databases.extend([(database.clone(), false)]),
@@ -43,11 +46,12 @@ impl Record {
                 let Self { started, without_extra_replica, .. } = *self;
                 // A database that was left halfway may have an extra TiDB, and must be seen through.
                 let databases = std::mem::take(&mut self.databases).into_iter().filter(|(_, moved)| !moved).collect();
-                *self = Self { started, without_extra_replica, databases, backward: true, ..Self::default() };
+                let pools = std::mem::take(&mut self.pools);
+                *self = Self { started, without_extra_replica, databases, pools, backward: true, ..Self::default() };
             }
             Event::AbortBegan => self.aborting = true,
             Event::Ended { outcome } => self.ended = Some((outcome, entry.at)),
-            Event::MoveBegan(_) | Event::MoveEnded(_) => {}
+            _ => {}
         }
     }
 
@@ -158,7 +162,7 @@ impl Log {
 
     /// Returns whether something about a move has yet to be stored, which it now will be without delay.
     pub fn hasten(&mut self, now: Time) -> bool {
-        let is_behind = self.queue.iter().any(is_about_a_move);
+        let is_behind = self.queue.iter().any(|entry| !is_a_turn(entry));
         self.flush_at = self.flush_at.map(|due| if is_behind { due.min(now) } else { due });
         is_behind
     }
@@ -191,7 +195,7 @@ impl Log {
                 let stored: Vec<Entry> =
                     self.queue.drain(..page.spec.entries.len() - self.tail.spec.entries.len()).collect();
                 self.tail = Page { spec: page.spec.clone(), resource_version: Some(version.clone()) };
-                for entry in stored.iter().filter(|entry| !is_about_a_move(entry)) {
+                for entry in stored.iter().filter(|entry| is_a_turn(entry)) {
                     self.record.turn(entry);
                     self.turning = false;
                 }
@@ -203,9 +207,16 @@ impl Log {
     }
 }
 
-fn is_about_a_move(entry: &Entry) -> bool {
-    matches!(
+/// The others took effect when they were queued.
+fn is_a_turn(entry: &Entry) -> bool {
+    use Event::*;
+    !matches!(
         entry.event,
-        Event::MoveBegan(_) | Event::MoveEnded(_) | Event::DatabaseEnlisted { .. } | Event::DatabaseMoved { .. }
+        MoveBegan(_)
+            | MoveEnded(_)
+            | DatabaseEnlisted { .. }
+            | DatabaseMoved { .. }
+            | PoolFreed { .. }
+            | PoolSettled { .. }
     )
 }

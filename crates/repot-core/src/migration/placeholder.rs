@@ -3,14 +3,10 @@
 use repot_api::migration::Placeholders;
 use repot_api::{Name, Selector};
 
+use crate::digest::digest;
 use crate::model::{HOSTNAME, Key, NodeSelector, NodeTerm, Pod, Taint, Toleration};
 use crate::protocol::Placeholder;
 use crate::world::World;
-
-/// FNV-1a. Names made from it are stored, so it must not change between releases as a library's hash may.
-fn digest(text: &str) -> u64 {
-    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
-}
 
 pub(super) fn placeholder_key(pod: &Pod) -> Key {
     Key::new(&pod.key.namespace, &Name::from(format!("repot-placeholder-{:016x}", digest(&pod.uid))))

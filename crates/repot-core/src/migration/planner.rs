@@ -93,6 +93,9 @@ impl Planner {
             Some(Object::Migration(migration)) => self.notice_migration(world, &migration.name),
             Some(Object::Node(node)) => {
                 self.unsettled_nodes.insert(node.name.clone());
+                if change.old.is_none() {
+                    self.runs.values_mut().filter_map(|run| run.state.as_mut()).for_each(|state| state.estate.hasten());
+                }
                 if change.new.is_none() {
                     self.ledger.set_node(node, Standing::Gone);
                 }
@@ -152,6 +155,9 @@ impl Planner {
     fn round(&mut self, world: &World, now: Time, plan: &mut Plan) -> bool {
         // A run whose journal is being read has promises that the ledger does not show.
         let may_start = self.runs.values().all(|run| run.state.is_some() || run.loading.error.is_some());
+        for run in self.runs.values_mut() {
+            run.state.iter_mut().for_each(|state| state.resolve(&run.migration, world));
+        }
         let mut nodes = std::mem::take(&mut self.unsettled_nodes);
         self.each_state(world, now, plan, |state, pass| nodes.extend(state.classify(pass)));
         for node in nodes.iter().filter_map(|name| world.node(name)) {
@@ -181,6 +187,8 @@ impl Planner {
                 if run.deleted {
                     state.log.detach();
                 }
+                let resolved = state.estate.spec().cloned();
+                let spec = resolved.as_deref().unwrap_or(spec);
                 let others = self.runs.iter().filter_map(|(name, run)| Some((name, &run.state.as_ref()?.flights)));
                 let (ledger, others) = (&mut self.ledger, others.collect());
                 let mut pass = Pass { world, spec, now, ledger, out, others, made_way: false };
@@ -221,6 +229,7 @@ impl Planner {
                 state.charts.values_mut().for_each(|chart| chart.scaled(part.object(), adding, outcome, now));
                 state.board.touch(part.installation.clone());
             }
+            Action::Cloud { pool, order, .. } => state.estate.ordered(pool, order, outcome, now),
             Action::Evict(guard) => state.flight_written(&guard.pod, true, outcome, now),
             Action::Release { pod, .. } => state.flight_written(pod, false, outcome, now),
             Action::Restore { pod, .. } | Action::RemovePlaceholder(pod) => {
@@ -241,8 +250,8 @@ impl Planner {
                 Err(why) => run.loading.finish(&Outcome::Refused(why), now),
             },
             (Probe::Journal, fact, None) => run.loading.finish(&failure(fact), now),
-            (Probe::Rehearsal, Fact::Rehearsal(blockers), Some(state)) => {
-                state.blockers = Some(blockers);
+            (Probe::Rehearsal, Fact::Rehearsal(blockers, plans), Some(state)) => {
+                (state.blockers, state.plans) = (Some(blockers), plans);
                 state.rehearsal.rest(now + REHEARSE_AGAIN);
             }
             (Probe::Rehearsal, fact, Some(state)) => state.rehearsal.finish(&failure(fact), now),
@@ -264,6 +273,12 @@ impl Planner {
                 };
                 state.charts.entry(database.clone()).or_default().learn(report, request.asked_at, now);
                 state.board.touch(database.clone());
+            }
+            (Probe::Pool(pool), Fact::Pool(found), Some(state)) => {
+                state.estate.learn(pool, Ok(found), request.asked_at, now)
+            }
+            (Probe::Pool(pool), Fact::Failed(why), Some(state)) => {
+                state.estate.learn(pool, Err(why), request.asked_at, now)
             }
             (Probe::Occupants(nodes), Fact::Occupants(pods), Some(state)) => {
                 let stays =

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use repot_api::migration::{NodeMigrationSpec, PoolPair};
-use repot_api::{Finding, Name, ObjectRef, Reason, Time};
+use repot_api::{Finding, Name, ObjectRef, Reason, Selector, Time};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::admission::{dispute, one_of_each};
@@ -26,9 +26,7 @@ pub(super) enum Role {
 }
 
 pub(super) fn role_of(spec: &NodeMigrationSpec, backward: bool, node: &Node) -> Result<Option<Role>, Box<Finding>> {
-    let side = |pick: fn(&PoolPair) -> &repot_api::Selector| {
-        spec.pools.iter().position(|pair| pick(pair).matches(&node.labels))
-    };
+    let side = |pick: fn(&PoolPair) -> &Selector| spec.pools.iter().position(|pair| pick(pair).matches(&node.labels));
     match (side(|pair| pair.from.nodes()), side(|pair| pair.to.nodes())) {
         (Some(from), Some(to)) => {
             let (from, to) = (spec.pools[from].from.nodes(), spec.pools[to].to.nodes());
@@ -65,6 +63,8 @@ pub(super) struct Pools {
     /// Nodes whose controls are not yet as the goal asks.
     pub out_of_step: BTreeSet<Name>,
     handed_over: BTreeSet<Name>,
+    /// Nodes that are cordoned whatever their role and the goal.
+    closed: Vec<Selector>,
     goal: Goal,
     writes: FxHashMap<Name, Write>,
     retries: BTreeSet<(Time, Name)>,
@@ -124,6 +124,21 @@ impl Pools {
         if self.handed_over.insert(node.clone()) {
             self.unenforced.insert(node.clone());
         }
+    }
+
+    pub fn close(&mut self, world: &World, closed: Vec<Selector>) {
+        if self.closed != closed {
+            self.closed = closed;
+            self.unenforced.extend(world.nodes().map(|node| node.name.clone()));
+        }
+    }
+
+    fn is_closed(&self, node: &Node) -> bool {
+        self.closed.iter().any(|selector| selector.matches(&node.labels))
+    }
+
+    pub fn closed_are_shut(&self, world: &World) -> bool {
+        self.closed.is_empty() || world.nodes().all(|node| node.controls.unschedulable || !self.is_closed(node))
     }
 
     pub fn is_dirty(&self) -> bool {
@@ -214,6 +229,7 @@ impl Pools {
         let ours = node.controls.marks.as_ref().filter(|marks| marks.run == pass.out.run);
         let hold = self.goal.hold;
         match self.role(&node.name) {
+            _ if self.is_closed(node) => Wish { hold, cordon: true, ..Wish::default() },
             Some(Role::Old(_)) if self.goal.fence => {
                 let sensitive = || {
                     pass.world.pods().on(&node.name).any(|pod| pod.is_live() && fails_over_on_cordon(pass.spec, pod))

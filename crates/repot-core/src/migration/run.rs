@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use repot_api::cloud::PoolPlan;
 use repot_api::journal::{Event, Method, Move, Outcome as Ending};
 use repot_api::migration::NodeMigrationSpec;
 use repot_api::{Finding, Name, ObjectRef, Reason, Span, Time};
@@ -9,6 +10,7 @@ use repot_api::{Finding, Name, ObjectRef, Reason, Span, Time};
 use super::board::Board;
 use super::checks::Checks;
 use super::chores::Chores;
+use super::estate::Estate;
 use super::flight::{Flight, Flights};
 use super::log::Log;
 use super::outbox::Pass;
@@ -35,20 +37,22 @@ pub(super) struct State {
     pub chores: Chores,
     /// By database.
     pub charts: BTreeMap<ObjectRef, Chart>,
+    pub estate: Estate,
     /// What an abort or a turn is waiting for.
     pub winding_down: Vec<Finding>,
     /// What the last rehearsal found, while the run has not started.
     pub blockers: Option<Vec<Finding>>,
+    pub plans: Vec<PoolPlan>,
     pub rehearsal: Write,
     pub last_look: Write,
     /// An uncached read has shown the old nodes empty.
     pub seen_empty: bool,
     /// A rehearsal goes on although the new pool lacks room, to find the rest of the blockers.
     pub pressing_on: bool,
-    /// The direction in which the cluster was last walked, if it has been.
-    surveyed: Option<bool>,
+    /// The [`Self::outlook`] with which the cluster was last walked, if it has been.
+    surveyed: Option<(bool, bool)>,
     /// Until then, a write of whoever drove the run before may yet land.
-    doubt_until: Time,
+    pub doubt_until: Time,
     was_expecting_room: bool,
     was_fenced: bool,
     ledger_round: u64,
@@ -78,6 +82,8 @@ impl State {
             winding_down: Vec::new(),
             doubt_until: now + DOUBT,
             blockers: None,
+            plans: Vec::new(),
+            estate: Estate::default(),
             seen_empty: false,
             pressing_on: false,
             surveyed: None,
@@ -98,7 +104,7 @@ impl State {
         if !self.is_active() {
             return self.retire(pass.ledger);
         }
-        if self.surveyed != Some(backward) {
+        if self.surveyed != Some(self.outlook()) {
             self.survey(pass, backward);
         }
         let classified = self.pools.classify(pass, backward);
@@ -108,10 +114,15 @@ impl State {
         classified.into_iter().map(|(node, _)| node).collect()
     }
 
+    /// The direction, and whether both pools are there.
+    fn outlook(&self) -> (bool, bool) {
+        (self.log.record.backward, self.is_furnished())
+    }
+
     /// The one walk over the whole cluster, when a run is loaded or turns round.
     fn survey(&mut self, pass: &mut Pass, backward: bool) {
         self.retire(pass.ledger);
-        self.surveyed = Some(backward);
+        self.surveyed = Some(self.outlook());
         pass.world.nodes().for_each(|node| self.pools.touch(&node.name));
         pass.world.pods().all().for_each(|pod| self.chores.notice(&pass.out.run, &pod.key, Some(pod)));
         for uid in self.flights.uids() {
@@ -144,6 +155,13 @@ impl State {
     }
 
     pub fn advance(&mut self, pass: &mut Pass, may_start: bool) {
+        if self.is_active() {
+            self.watch_pools(pass);
+        }
+        if !self.is_furnished() {
+            while self.board.next_dirty().is_some() {}
+            self.pools.inspect(pass.world, &self.board.left);
+        }
         let (spec, record) = (pass.spec, &self.log.record);
         let turns_back = spec.rollback && !record.backward;
         match record.ended {
@@ -153,7 +171,9 @@ impl State {
             // Before the fence nothing has moved, so there is nothing to move back.
             None if spec.abort || (turns_back && !record.fencing) => self.log.turn(Event::AbortBegan, pass.now),
             None if record.started.is_none() => self.seek_admission(pass),
+            None if !self.estate.is_known() => {}
             None if turns_back => self.turn_back(pass),
+            None if !self.is_furnished() => self.provision(pass),
             None => self.migrate(pass, may_start),
         }
     }
@@ -161,7 +181,7 @@ impl State {
     fn seek_admission(&mut self, pass: &mut Pass) {
         if self.blockers.as_ref().is_some_and(Vec::is_empty) {
             let without_extra_replica = pass.spec.tidb.extra_replica == Some(false);
-            self.log.turn(Event::Started { without_extra_replica }, pass.now);
+            self.log.turn(Event::Started { without_extra_replica, pools: self.plans.clone() }, pass.now);
         } else if !pass.spec.paused && self.rehearsal.begin(None, pass.now) {
             pass.out.probe(Probe::Rehearsal);
         }
@@ -172,12 +192,14 @@ impl State {
         self.review_groups(pass);
         self.pools.inspect(pass.world, &self.board.left);
         let (fence, busy) = (self.log.record.fencing, self.has_work());
+        self.guard_extras(pass);
         if !fence {
             return self.prepare(pass);
         }
         // A successor that found the last move still open would put the holds on every node again.
         let hold = busy || self.log.hasten(pass.now);
-        self.pools.enforce(pass, Goal { hold, fence });
+        // They last through the soak, or an autoscaler would take the way back away.
+        self.pools.enforce(pass, Goal { hold: hold || self.has_pools_to_settle(), fence });
         let fenced = self.is_fenced();
         if std::mem::replace(&mut self.was_fenced, fenced) != fenced {
             self.board.touch_parked();
@@ -187,6 +209,10 @@ impl State {
             self.seen_empty = false;
             if may_start && fenced && !pass.spec.paused && !self.log.is_turning() {
                 self.take_turns(pass);
+            }
+        } else if self.has_pools_to_settle() {
+            if tidy && fenced {
+                self.conclude_pools(pass);
             }
         } else if !hold && tidy && fenced && self.pools.out_of_step.is_empty() {
             self.finish(pass);
@@ -226,7 +252,7 @@ impl State {
         left.iter().filter_map(|(pod, _)| pod.node.as_ref()).for_each(|node| self.pools.touch_contents(node));
     }
 
-    fn has_work(&self) -> bool {
+    pub fn has_work(&self) -> bool {
         self.board.moves + self.board.lingering > 0 || !self.pools.occupied.is_empty()
     }
 
@@ -254,7 +280,7 @@ impl State {
         let waiting = (lacks_room && !self.pressing_on) || !self.pools.disputed.is_empty() || pass.spec.paused;
         if waiting && self.board.homeless > 0 && !pass.spec.paused {
             self.grow(pass);
-        } else if self.chores.remove_placeholders(pass) && !waiting {
+        } else if self.chores.remove_placeholders(pass) && !waiting && self.restrain_pools(pass) {
             // The holds go on with the fence, in one write a node.
             return self.log.turn(Event::Fencing, pass.now);
         }
@@ -309,20 +335,31 @@ impl State {
     }
 
     fn abort(&mut self, pass: &mut Pass) {
-        self.pools.enforce(pass, Goal::default());
+        // Pods must not return to a pool that is being deleted.
+        let fence = self.log.record.pools.is_irreversible();
+        if fence && !self.estate.is_known() {
+            return;
+        }
         let is_wound_down = self.wind_down(pass, false);
         let extras = self.remove_extras(pass, self.flights.len() == 0);
         self.winding_down.extend(extras);
         let may_be_scaled = self.doubt_until > pass.now && self.log.record.databases.values().any(|moved| !moved);
         pass.out.wake(may_be_scaled.then_some(self.doubt_until));
-        if is_wound_down && self.winding_down.is_empty() && !may_be_scaled && self.pools.out_of_step.is_empty() {
+        let is_undone = is_wound_down && self.winding_down.is_empty() && !may_be_scaled;
+        let is_undone = self.abandon_pools(pass, is_undone) && is_undone;
+        self.pools.enforce(pass, Goal { hold: false, fence });
+        if is_undone && self.pools.out_of_step.is_empty() {
             self.log.turn(Event::Ended { outcome: Ending::Aborted }, pass.now);
         }
     }
 
     fn turn_back(&mut self, pass: &mut Pass) {
         self.pools.enforce(pass, Goal { hold: true, fence: true });
-        if self.wind_down(pass, true) && self.pools.out_of_step.is_empty() {
+        // The way back may need a temporary pool again, so one that is going must be gone.
+        self.guard_extras(pass);
+        let book = &self.log.record.pools;
+        let is_deleting = book.doomed.keys().any(|pool| !book.fates.contains_key(pool));
+        if self.wind_down(pass, true) && self.pools.out_of_step.is_empty() && !is_deleting {
             self.log.turn(Event::RollbackBegan, pass.now);
         }
     }
@@ -330,6 +367,7 @@ impl State {
     /// Closes every move without waiting for replacements: they may be the very reason for stopping.
     fn wind_down(&mut self, pass: &mut Pass, moves_follow: bool) -> bool {
         while self.board.next_dirty().is_some() {}
+        self.pools.inspect(pass.world, &self.board.left);
         self.winding_down.clear();
         for uid in self.flights.uids() {
             if let Err(retry) = self.admit_leaders(pass, &uid) {
@@ -363,6 +401,7 @@ impl State {
 
     pub fn is_dirty(&self) -> bool {
         self.is_active()
-            && (self.surveyed != Some(self.log.record.backward) || self.board.is_dirty() || self.pools.is_dirty())
+            && self.estate.is_known()
+            && (self.surveyed != Some(self.outlook()) || self.board.is_dirty() || self.pools.is_dirty())
     }
 }

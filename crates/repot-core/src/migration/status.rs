@@ -114,9 +114,12 @@ impl Planner {
             (Some(state), Ok(_)) => state.final_progress(previous),
             _ => previous.clone(),
         };
+        if let (Some(state), Ok(spec)) = (&run.state, &run.migration.spec) {
+            (status.pools, status.irreversible) = (state.pool_progress(spec), state.log.record.pools.is_irreversible());
+        }
         let deadline = run.migration.spec.as_ref().map_or(Span::ZERO, NodeMigrationSpec::stall_after);
         let overdue = |wait: &&Wait| match wait.finding.reason {
-            Reason::TooManyFailures | Reason::InvalidSpec => true,
+            Reason::TooManyFailures | Reason::InvalidSpec | Reason::PoolFailed | Reason::NameTaken => true,
             Reason::LandingContested if status.in_flight > 0 => false,
             reason => phase == Phase::Blocked || (reason.can_stall() && now - wait.since >= deadline),
         };
@@ -191,7 +194,7 @@ impl Run {
             (None, _) => {
                 return failed("its journal cannot be read", &self.loading.error).into_iter().map(Into::into).collect();
             }
-            (Some(state), Ok(spec)) => (state, spec),
+            (Some(state), Ok(spec)) => (state, state.estate.spec().map_or(spec, |resolved| resolved)),
         };
         let mut findings: Vec<Finding> =
             failed("its journal cannot be written", &state.log.write.error).into_iter().collect();
@@ -202,7 +205,7 @@ impl Run {
             Phase::Paused => {
                 Some(Finding::new(Reason::Paused, object(), "it is paused", format!("repot resume {name}")))
             }
-            Phase::AwaitingApproval => {
+            Phase::AwaitingApproval if state.log.record.pools.emptied.is_none() => {
                 let message = state
                     .board
                     .canary
@@ -219,6 +222,7 @@ impl Run {
             return findings.into_iter().map(Into::into).collect();
         }
         findings.extend(state.chores.waits());
+        findings.extend(state.estate.waits.iter().cloned());
         findings.extend(state.pools.waits());
         let winding_down = phase == Phase::Aborting || (spec.rollback && !state.log.record.backward);
         if winding_down {
@@ -226,7 +230,7 @@ impl Run {
             findings.extend(state.winding_down.iter().cloned());
             return findings.into_iter().map(Into::into).collect();
         }
-        findings.extend(state.run_wide_waits(object()));
+        findings.extend(if state.is_furnished() { state.run_wide_waits(object()) } else { Vec::new() });
         let groups = state.board.summaries().into_iter().flat_map(|(_, group)| group.waits.iter().chain(&group.held));
         findings.into_iter().map(Into::into).chain(groups.cloned()).collect()
     }
@@ -234,7 +238,7 @@ impl Run {
 
 impl State {
     fn phase(&self, spec: &NodeMigrationSpec) -> Phase {
-        let record = &self.log.record;
+        let (record, spec) = (&self.log.record, self.estate.spec().map_or(spec, |resolved| resolved));
         let canary_has_moved =
             || self.board.canary.as_ref().and_then(|key| self.board.summary(key)).is_none_or(|g| g.moves() == 0);
         match record.ended {
@@ -249,6 +253,7 @@ impl State {
             }
             None if record.started.is_none() => Phase::Pending,
             None if record.backward || spec.rollback => Phase::RollingBack,
+            None if let Some(phase) = self.pool_phase(spec) => phase,
             None if !record.fencing => Phase::Preparing,
             None if !self.pools.unfenced.is_empty() && record.first_group.is_none() => Phase::Fencing,
             None if self.board.moves == 0 => Phase::Emptying,

@@ -28,6 +28,7 @@ impl Cluster {
             Action::CreatePlaceholder(placeholder) => self.create_placeholder(run, placeholder),
             Action::RemovePlaceholder(pod) => self.evict(pod),
             Action::Order { endpoints, order, .. } => self.order(endpoints, order),
+            Action::Cloud { pool, order, vacancy } => self.order_pool(pool, order, vacancy.as_ref()),
             Action::Scale { part, replicas, mark } => self.scale(part, *replicas, mark),
         }
     }

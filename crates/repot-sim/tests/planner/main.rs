@@ -5,6 +5,7 @@ mod blockers;
 mod field_reports;
 mod generated;
 mod moves;
+mod pools;
 mod properties;
 mod sharing;
 mod steering;

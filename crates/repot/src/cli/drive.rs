@@ -1,5 +1,6 @@
 //! Seeing a stored run through in the foreground, for `run` and `abort`.
 
+use repot_api::cloud::PoolPlan;
 use repot_api::migration::Phase;
 use repot_api::{Finding, Name, Span};
 use repot_core::world::World;
@@ -18,8 +19,8 @@ pub struct Drive {
     pub name: Name,
     /// The run as it was just written. `None` to clean up after one that was deleted.
     pub stored: Option<Meta>,
-    /// When a rehearsal that found it clear began.
-    pub rehearsed: Option<Instant>,
+    /// When a rehearsal that found it clear began, and what it planned for the providers' pools.
+    pub rehearsed: Option<(Instant, Vec<PoolPlan>)>,
 }
 
 pub(super) enum Halt {
@@ -45,9 +46,13 @@ impl Drive {
             halt = &mut halt => return Err(self.failure(&halt)),
         }
         let mut controller = Controller::new(api, observer, lease);
-        let clearance = self.stored.as_ref().zip(self.rehearsed);
-        let clearance =
-            clearance.map(|(meta, at)| Clearance { uid: meta.uid.clone(), generation: meta.generation, at });
+        let clearance = self.stored.as_ref().zip(self.rehearsed.clone());
+        let clearance = clearance.map(|(meta, (at, plans))| Clearance {
+            uid: meta.uid.clone(),
+            generation: meta.generation,
+            at,
+            plans,
+        });
         controller.drive(&self.name, clearance);
         let mut progress = Progress::new(Stream::Stderr);
         let result = tokio::select! {
@@ -88,6 +93,7 @@ impl Drive {
             progress.show(name, status, || notice(controller));
             if let Some(ending) = controller.ending(name) {
                 progress.finish(name, ending);
+                progress::kept_pools(ending).for_each(output::note);
                 return Ok(ending.phase);
             }
             is_current |= status.phase != Phase::Blocked || controller.live_status(name).is_some();

@@ -88,7 +88,7 @@ impl Plan {
         let cluster = connection.connect().await?;
         let world = cluster.read_world().await?;
         let lost_zone = self.lost_zone_in(&world)?;
-        Ok(rehearse_live(&cluster, world, &name_of(run), &run.spec, lost_zone).await?)
+        Ok(rehearse_live(&cluster, world, &name_of(run), &run.spec, lost_zone).await?.0)
     }
 
     /// Losing a misspelt zone would lose nothing, and the plan would look safe.

@@ -7,7 +7,7 @@ use repot_api::journal::Method;
 use repot_api::migration::{Exception, NodeMigration, Remedy};
 use repot_api::{Finding, ObjectRef, Reason, Span};
 use repot_core::prose::{count, list};
-use repot_sim::{PlannedMove, Rehearsal};
+use repot_sim::{PlannedMove, PlannedPool, PoolAction, Rehearsal};
 
 use super::Source;
 
@@ -30,6 +30,7 @@ pub struct PlanText<'a> {
 impl Display for PlanText<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.verdict(f)?;
+        self.pools(f)?;
         self.moves(f)?;
         self.warnings(f)?;
         self.not_checked(f)?;
@@ -67,6 +68,33 @@ impl<'a> PlanText<'a> {
             }
             (found, _) => writeln!(f, " is blocked: {}. A run would change nothing.", count(found, "blocker")),
         }
+    }
+
+    fn pools(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if !self.rehearsal.pools.is_empty() {
+            writeln!(f, "\nPools:")?;
+        }
+        let approval = if self.run.spec.retire().require_approval { " and an approval" } else { "" };
+        for PlannedPool { pool, action, clone, nodes, differences, temporary } in &self.rehearsal.pools {
+            let cloned = format!(
+                "is cloned as {} with {}",
+                clone.as_deref().unwrap_or_default(),
+                count(*nodes as usize, "node")
+            );
+            match action {
+                PoolAction::Replace => {
+                    writeln!(f, "  {pool} {cloned}, and DELETED after a soak of {}{approval}", self.run.spec.soak())?
+                }
+                PoolAction::ReplaceAndKeep => writeln!(f, "  {pool} {cloned}, and left empty for its owner to delete")?,
+                PoolAction::InPlace => writeln!(f, "  {pool} is updated in place, by its provider's own drain")?,
+                PoolAction::AtTarget => writeln!(f, "  {pool} is at the target already")?,
+            }
+            differences.iter().try_for_each(|it| writeln!(f, "    {}: {} -> {}", it.field, it.from, it.to))?;
+            temporary
+                .iter()
+                .try_for_each(|name| writeln!(f, "    the extra TiDB gets the temporary one-node pool {name}"))?;
+        }
+        Ok(())
     }
 
     fn moves(&self, f: &mut Formatter<'_>) -> fmt::Result {

@@ -6,7 +6,8 @@ use std::io::{self, IsTerminal, Write};
 
 use clap::Args;
 use clap::builder::Resettable;
-use repot_api::migration::{NodeMigration, Phase};
+use repot_api::cloud::PoolPlan;
+use repot_api::migration::{NodeMigration, NodeMigrationSpec, Phase};
 use repot_api::{Name, Span};
 use repot_core::prose::count;
 use repot_core::world::World;
@@ -55,7 +56,9 @@ impl Run {
         let mut observer = Observer::start(&api).await?;
         let world = observer.world().clone();
         let Some(mut start) = Start::of(&world, &name, given.as_ref())? else {
-            return conclude(&name, world.migration(&name).map_or(Phase::Done, |run| run.status.phase), true);
+            let stored = world.migration(&name);
+            let spec = stored.and_then(|run| run.spec.clone().ok()).unwrap_or_default();
+            return conclude(&name, &spec, stored.map_or(Phase::Done, |run| run.status.phase), true);
         };
         let rehearsed = Instant::now();
         let Some(clear) = observer.during(self.prepare(&api, world, &mut start)).await? else {
@@ -65,9 +68,10 @@ impl Run {
         observer.during(install_definitions(api.cluster())).await?;
         let stored = start.store(&api).await?;
         observer.reconnect();
-        let drive = Drive { name: name.clone(), stored: Some(stored), rehearsed: clear.then_some(rehearsed) };
+        let drive =
+            Drive { name: name.clone(), stored: Some(stored), rehearsed: clear.map(|plans| (rehearsed, plans)) };
         let phase = drive.follow_through(api, observer, lease, self.timeout).await?;
-        conclude(&name, phase, given.is_none_or(|given| given.spec.rollback))
+        conclude(&name, &start.spec, phase, given.is_none_or(|given| given.spec.rollback))
     }
 
     /// The run's name, and the run unless a stored one is meant.
@@ -79,24 +83,31 @@ impl Run {
         Ok((run.metadata.name.as_deref().unwrap_or_default().into(), Some(run)))
     }
 
-    /// Everything that comes before the first write. Returns whether a rehearsal was clear, or `None` if there is
-    /// nothing to do.
-    async fn prepare(&self, api: &Api, world: World, start: &mut Start) -> Result<Option<bool>, Failure> {
+    /// Everything that comes before the first write. Returns `None` if there is nothing to do, and else the plans
+    /// of a rehearsal that was clear.
+    async fn prepare(
+        &self,
+        api: &Api,
+        world: World,
+        start: &mut Start,
+    ) -> Result<Option<Option<Vec<PoolPlan>>>, Failure> {
         let (name, spec) = (start.name.clone(), start.spec.clone());
-        let (needs, mut clear) = (access::needs(&world, &spec, api.cluster().inside), false);
+        let (mut needs, mut clear) = (access::needs(&world, &spec, api.cluster().inside), None);
         if spec.abort {
             output::note(format!("The run {name} was told to abort, so this takes back its changes."));
         } else {
             let is_still_done = start.is_still_done(&world);
-            let rehearsal = rehearse_live(api.cluster(), world, &name, &spec, None).await?;
+            let copy = spec.has_cloud_pools().then(|| world.clone());
+            let (rehearsal, resolved) = rehearse_live(api.cluster(), world, &name, &spec, None).await?;
+            needs = copy.map_or(needs, |world| access::needs(&world, &resolved, api.cluster().inside));
             if is_still_done && start::finds_nothing(&rehearsal) {
                 return Ok(None);
             }
             let run = NodeMigration::new(&name, spec.clone());
             output::text(&format!("{}\n", PlanText::new(&self.source, &run, &rehearsal)))?;
             refuse_blockers(&rehearsal)?;
-            clear = rehearsal.blockers.is_empty();
             start.resumes = rehearsal.resumes;
+            clear = rehearsal.blockers.is_empty().then_some(rehearsal.plans);
         }
         require_permissions(api, &needs).await?;
         self.confirm(api.cluster(), start).await?;
@@ -151,8 +162,11 @@ async fn require_permissions(api: &Api, needs: &[access::Need]) -> Result<(), Fa
 }
 
 /// A script that moves on to delete the old pool must not take a rollback that someone else asked for as success.
-fn conclude(name: &Name, phase: Phase, rollback_is_success: bool) -> Result<(), Failure> {
+fn conclude(name: &Name, spec: &NodeMigrationSpec, phase: Phase, rollback_is_success: bool) -> Result<(), Failure> {
     match phase {
+        Phase::Done if spec.pools.iter().all(|pair| pair.from.selector.is_none()) => {
+            output::note(format!("The run {name} is done."))
+        }
         Phase::Done => output::note(format!(
             "The run {name} is done. The old nodes are still fenced: delete them, or go back with `{} rollback {name}`.",
             program()

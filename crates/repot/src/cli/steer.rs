@@ -43,6 +43,18 @@ impl Steer {
     }
 }
 
+/// The deletion's turn comes once every pod has moved.
+fn next_gate(run: &Migration) -> Gate {
+    let status = &run.status;
+    let has_moved = status.progress.split_once('/').is_some_and(|(done, total)| done == total);
+    let is_asked = run.spec.as_ref().is_ok_and(|spec| spec.retire().require_approval);
+    if is_asked && has_moved && matches!(status.phase, Phase::Soaking | Phase::AwaitingApproval) {
+        Gate::Retire
+    } else {
+        Gate::Canary
+    }
+}
+
 impl Order {
     /// `None` if the run has that order already.
     pub async fn give(self, api: &Api, stored: &Stored) -> Result<Option<Meta>, Failure> {
@@ -51,7 +63,7 @@ impl Order {
             return Err(Failure::Invalid(format!("the run {} {objection}", stored.run.name)));
         }
         let by = if self == Self::Approve { access::user_name(api).await } else { None };
-        match self.fields(steering, by) {
+        match self.fields(steering, next_gate(&stored.run), by) {
             Some(fields) => Ok(Some(runs::steer(api, &stored.run, fields).await?)),
             None => Ok(None),
         }
@@ -62,7 +74,10 @@ impl Order {
         let verb = format!("{self:?}").to_lowercase().replace("rollback", "roll back");
         match (self, ended) {
             (Self::Abort, None | Some(Phase::Aborted)) | (Self::Rollback, Some(Phase::RolledBack)) => None,
-            (Self::Abort, Some(Phase::Done)) => Some(format!(
+            (Self::Rollback, _) if run.status.irreversible => {
+                Some("has begun to delete its old pools, so there is nothing to roll back to".into())
+            }
+            (Self::Abort, Some(Phase::Done)) if !run.status.irreversible => Some(format!(
                 "is done, so there is nothing to abort; `{} rollback {}` moves its pods back",
                 program(),
                 run.name
@@ -72,21 +87,29 @@ impl Order {
             (_, None) if steering.abort || run.status.phase == Phase::Aborting => {
                 Some(format!("is being aborted, so there is nothing to {verb}"))
             }
-            (Self::Approve, None) if run.spec.as_ref().is_ok_and(|spec| spec.canary.is_none()) => {
-                Some("has no canary, so there is nothing to approve".into())
+            (Self::Approve, None)
+                if run.spec.as_ref().is_ok_and(|spec| spec.canary.is_none() && !spec.retire().require_approval) =>
+            {
+                Some("has no canary and no retire.requireApproval, so there is nothing to approve".into())
+            }
+            // What is approved must be there to be seen, and a second `approve` of the canary must delete nothing.
+            (Self::Approve, None)
+                if next_gate(run) == Gate::Canary && run.spec.as_ref().is_ok_and(|spec| spec.canary.is_none()) =>
+            {
+                Some("has not emptied its old pools yet, so their deletion cannot be approved".into())
             }
             _ => None,
         }
     }
 
-    fn fields(self, mut steering: NodeMigrationSpec, by: Option<String>) -> Option<Value> {
+    fn fields(self, mut steering: NodeMigrationSpec, gate: Gate, by: Option<String>) -> Option<Value> {
         match self {
             Self::Pause => (!steering.paused).then(|| json!({"paused": true})),
             Self::Resume => steering.paused.then(|| json!({"paused": null})),
             Self::Rollback => (!steering.rollback).then(|| json!({"rollback": true})),
             Self::Abort => (!steering.abort).then(|| json!({"abort": true})),
-            Self::Approve => (!steering.approved(Gate::Canary)).then(|| {
-                steering.approvals.push(Approval { gate: Gate::Canary, by });
+            Self::Approve => (!steering.approved(gate)).then(|| {
+                steering.approvals.push(Approval { gate, by });
                 json!({"approvals": steering.approvals})
             }),
         }
@@ -99,6 +122,9 @@ impl Order {
             (Self::Resume, true) => "is no longer paused",
             (Self::Resume, false) => "is not paused",
             (Self::Approve, true) if run.status.phase == Phase::AwaitingApproval => "is approved",
+            (Self::Approve, true) if next_gate(run) == Gate::Retire => {
+                "is approved, and deletes its old pools after the soak"
+            }
             (Self::Approve, true) => "is approved in advance, and will not wait after its canary",
             (Self::Approve, false) => "is approved already",
             (Self::Rollback, true) => "is to be rolled back, under the same gates",

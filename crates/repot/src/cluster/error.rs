@@ -30,6 +30,8 @@ pub enum ClusterError {
     TidbWithheld { pod: String, kinds: String },
     #[error("the cluster at {address} would not {doing}: {message} (HTTP {code})")]
     Refused { address: String, doing: String, code: u16, message: String },
+    #[error("cannot read the run's pools at their provider: {0}")]
+    Provider(String),
     #[error("cannot read {what} from the cluster: {problem}")]
     Unreadable { what: String, problem: String },
     #[error("the cluster has not accepted the definition {name}: {cause}")]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::join_all;
+use repot_api::cloud::PoolPlan;
 use repot_api::migration::NodeMigrationStatus;
 use repot_api::{Finding, Name};
 use repot_core::migration::Planner;
@@ -16,6 +17,7 @@ use super::Clearance;
 use super::scribe::Scribe;
 use crate::api::{Api, CallError};
 use crate::clock::Clock;
+use crate::cloud::Providers;
 use crate::execute::{Executor, disturbs};
 use crate::lease::Tenure;
 use crate::observe::Observer;
@@ -40,6 +42,7 @@ pub(super) struct Term {
     planner: Planner,
     executor: Executor,
     prober: Prober,
+    providers: Providers,
     scribes: BTreeMap<Name, Scribe>,
     writes: JoinSet<Reply>,
     reads: JoinSet<Reply>,
@@ -47,10 +50,10 @@ pub(super) struct Term {
 
 impl Term {
     pub fn new(api: Api, tenure: Tenure) -> Self {
-        let prober = Prober::new(api.clone());
-        let executor = Executor::new(api.clone(), prober.databases().clone(), tenure.clone());
+        let (prober, providers) = (Prober::new(api.clone()), Providers::new(api.clone()));
+        let executor = Executor::new(api.clone(), prober.databases().clone(), providers.clone(), tenure.clone());
         let (planner, scribes, writes, reads) = Default::default();
-        Self { api, tenure, clock: Clock::start(), planner, executor, prober, scribes, writes, reads }
+        Self { api, tenure, clock: Clock::start(), planner, executor, prober, providers, scribes, writes, reads }
     }
 
     pub fn holds(&self) -> bool {
@@ -130,8 +133,8 @@ impl Term {
         for request in plan.probes {
             match (&request.what, &blind) {
                 (Probe::Rehearsal | Probe::Occupants(_), Some(why)) => self.answer(request, Fact::Failed(why.clone())),
-                (Probe::Rehearsal, None) if is_cleared(world, &request, clearances) => {
-                    self.answer(request, Fact::Rehearsal(Vec::new()));
+                (Probe::Rehearsal, None) if let Some(plans) = cleared(world, &request, clearances) => {
+                    self.answer(request, Fact::Rehearsal(Vec::new(), plans));
                 }
                 _ => self.probe(world, request),
             }
@@ -159,14 +162,17 @@ impl Term {
     }
 
     fn probe(&mut self, world: &World, request: Request<Probe>) {
-        let (api, prober) = (self.api.clone(), self.prober.clone());
+        let (api, prober, providers) = (self.api.clone(), self.prober.clone(), self.providers.clone());
         let world = matches!(request.what, Probe::Rehearsal).then(|| world.clone());
         self.reads.spawn(async move {
             let failed = |error: CallError| Fact::Failed(error.to_string());
             let fact = match &request.what {
                 Probe::Journal => journal::read(&api, &request.run_uid).await.map_or_else(failed, Fact::Journal),
                 Probe::Health { pod, check } => prober.health(pod, check).await,
-                Probe::Occupants(nodes) => prober.occupants(nodes).await.map_or_else(failed, Fact::Occupants),
+                Probe::Occupants(nodes) => Prober::occupants(&api, nodes).await.map_or_else(failed, Fact::Occupants),
+                Probe::Pool(pool) => {
+                    providers.describe(pool).await.map_or_else(|why| Fact::Failed(why.to_string()), Fact::Pool)
+                }
                 Probe::Pd { database, endpoints } => {
                     prober.pd(database, endpoints).await.map_or_else(Fact::Failed, Fact::Pd)
                 }
@@ -214,10 +220,15 @@ fn finished(result: Result<Reply, JoinError>) -> Reply {
     result.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
-fn is_cleared(world: &World, request: &Request<Probe>, clearances: &mut BTreeMap<Name, Clearance>) -> bool {
-    clearances.remove(&request.run).zip(world.migration(&request.run)).is_some_and(|(clearance, run)| {
-        (&clearance.uid, clearance.generation) == (&run.uid, run.generation) && clearance.at.elapsed() < CLEARANCE_LASTS
-    })
+/// The plans that the caller's rehearsal made, if it still stands.
+fn cleared(
+    world: &World,
+    request: &Request<Probe>,
+    clearances: &mut BTreeMap<Name, Clearance>,
+) -> Option<Vec<PoolPlan>> {
+    let (clearance, run) = clearances.remove(&request.run).zip(world.migration(&request.run))?;
+    let is_same = (&clearance.uid, clearance.generation) == (&run.uid, run.generation);
+    (is_same && clearance.at.elapsed() < CLEARANCE_LASTS).then_some(clearance.plans)
 }
 
 async fn rehearse(api: &Api, world: World, name: &Name) -> Fact {
@@ -225,7 +236,7 @@ async fn rehearse(api: &Api, world: World, name: &Name) -> Fact {
         return Fact::Failed("its spec cannot be read".into());
     };
     match rehearse_live(api.cluster(), world, name, &spec, None).await {
-        Ok(rehearsal) => Fact::Rehearsal(rehearsal.blockers),
+        Ok((rehearsal, _)) => Fact::Rehearsal(rehearsal.blockers, rehearsal.plans),
         Err(error) => Fact::Failed(error.to_string()),
     }
 }

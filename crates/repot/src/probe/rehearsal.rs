@@ -11,32 +11,41 @@ use repot_core::model::Pod;
 use repot_core::protocol::{Check, Fact};
 use repot_core::tidb::Endpoint;
 use repot_core::world::World;
-use repot_sim::{Rehearsal, Scenario, rehearse};
+use repot_sim::{Rehearsal, Scenario, rehearse, started_pools};
 
 use super::Prober;
 use crate::api::Api;
+use crate::cloud::Providers;
 use crate::cluster::{Cluster, ClusterError};
 use crate::{access, clock, journal};
 
 /// Tries the health checks, asks each PD, and resumes the stored run of that name if it has the same pools. It writes nothing.
+/// With the rehearsal comes the spec in which the providers' pools have become selectors.
 pub async fn rehearse_live(
     cluster: &Cluster,
     world: World,
     name: &Name,
     spec: &NodeMigrationSpec,
     lost_zone: Option<Name>,
-) -> Result<Rehearsal, ClusterError> {
-    access::require_sight(&world, spec)?;
+) -> Result<(Rehearsal, NodeMigrationSpec), ClusterError> {
     let api = Api::new(cluster.clone());
     let stored = world.migration(name).filter(|run| run.spec.as_ref().map_or(true, |it| it.pools == spec.pools));
     let journal = match stored {
         Some(run) => journal::read(&api, &run.uid).await.map_err(|error| api.explain("list the journal", error))?,
         None => Vec::new(),
     };
-    let scenario = Scenario { journal, lost_zone, ..try_probes(&Prober::new(api), &world, spec).await };
+    let providers = Providers::new(api.clone());
+    let survey = match started_pools(&journal, spec) {
+        Some(plans) => providers.look_again(&plans).await?,
+        None => providers.survey(name, spec).await,
+    };
+    let resolved = survey.as_selectors(spec);
+    access::require_sight(&world, &resolved)?;
+    let probes = try_probes(&Prober::new(api), &world, &resolved).await;
+    let scenario = Scenario { journal, lost_zone, survey: Some(survey), ..probes };
     let (name, spec) = (name.clone(), spec.clone());
     let rehearsal = tokio::task::spawn_blocking(move || rehearse(world, &name, &spec, scenario)).await;
-    Ok(rehearsal.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())))
+    Ok((rehearsal.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())), resolved))
 }
 
 async fn try_probes(prober: &Prober, world: &World, spec: &NodeMigrationSpec) -> Scenario {

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use repot_api::journal::Event;
 use repot_api::marks::ExtraMark;
 use repot_api::tidb::Component;
 use repot_api::{Finding, Name, Reason};
@@ -14,11 +15,12 @@ use crate::fit::Want;
 use crate::migration::group::Member;
 use crate::migration::obstacles::Obstacle;
 use crate::migration::outbox::Pass;
+use crate::migration::run::State;
 use crate::migration::visit::Visit;
 use crate::migration::write::Write;
 use crate::model::{ADVANCED_STATEFUL_SET, GitOps, Key, Part, Pod};
 use crate::protocol::Action;
-use crate::tidb::Share;
+use crate::tidb::{Database, Share};
 
 pub(super) fn is_raised(part: &Part) -> bool {
     part.extra.as_ref().is_some_and(|mark| part.replicas > mark.from)
@@ -61,6 +63,29 @@ impl Chart {
         self.scaling.remove(&(part.object(), true));
         let untouched = part.extra.as_ref().is_some_and(|mark| part.replicas.checked_sub(1) == Some(mark.from));
         self.scale(pass, part, part.replicas - u32::from(untouched), None)
+    }
+}
+
+impl State {
+    /// Adds the extra TiDB before any move, for one that has a pool of its own. Returns what keeps it from that.
+    pub(in crate::migration) fn raise_early(&mut self, pass: &mut Pass, share: &Share) -> Option<Finding> {
+        let (part, database) = (share.part, Database::around(pass.world, &share.part.installation)?.key);
+        if self.log.record.databases.get(&database) != Some(&false) {
+            self.log.note(Event::DatabaseEnlisted { database: database.clone() }, pass.now);
+        }
+        let chart = self.charts.entry(database).or_default();
+        let landed = chart.scaling.get(&(part.object(), true)).filter(|write| write.has_landed());
+        // Sent again after it has landed, it would fight whoever took it back.
+        if let Some(write) = landed {
+            let message = "something has put its count of TiDB replicas back, so there is no extra one to stand in";
+            let fix = format!("{}, then start `repot run` afresh", git_ops_fix(part));
+            let is_reverted = !write.is_ahead_of(Some(&part.resource_version));
+            return is_reverted.then(|| Finding::new(Reason::ReplicaCountReverted, part.object(), message, fix));
+        }
+        let mark = ExtraMark { run: pass.out.run.clone(), from: part.replicas };
+        let write = chart.scale(pass, part, part.replicas.saturating_add(1), Some(mark));
+        pass.out.wake(write.next_try());
+        scale_failed(part, write)
     }
 }
 

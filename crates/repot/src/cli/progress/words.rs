@@ -1,6 +1,6 @@
 //! A status as lines of text.
 
-use repot_api::migration::{DatabasePhase, DatabaseProgress, NodeMigrationStatus, PhaseProgress, Wait};
+use repot_api::migration::{DatabasePhase, DatabaseProgress, NodeMigrationStatus, PhaseProgress, PoolStage, Wait};
 use repot_api::{Finding, Span, Time};
 use repot_core::prose::count;
 
@@ -25,7 +25,35 @@ pub fn steps(status: &NodeMigrationStatus, most_databases: usize) -> Vec<String>
         let filled = (u64::from(*done) * BAR).checked_div((*total).into()).unwrap_or(BAR).min(BAR);
         format!("  {name:<11} [{:<width$}] {done}/{total}", "#".repeat(filled as usize), width = BAR as usize)
     };
-    status.phases.iter().map(line).chain(databases(status, most_databases)).collect()
+    status
+        .phases
+        .iter()
+        .map(line)
+        .chain(databases(status, most_databases))
+        .chain(pools(status, most_databases))
+        .collect()
+}
+
+/// One line for all of them, unless there is room for a line each.
+fn pools(status: &NodeMigrationStatus, most: usize) -> Vec<String> {
+    if status.pools.len() <= most {
+        return status
+            .pools
+            .iter()
+            .map(|it| {
+                format!("  {}: {} {}", it.pool, it.state, it.message.as_deref().unwrap_or_default()).trim_end().into()
+            })
+            .collect();
+    }
+    let tally =
+        PoolStage::ALL.iter().map(|state| (status.pools.iter().filter(|pool| pool.state == *state).count(), state));
+    let tally: Vec<_> =
+        tally.filter(|(pools, _)| *pools > 0).map(|(pools, state)| format!("{pools} {state}")).collect();
+    vec![format!("  Pools: {}", tally.join(", "))]
+}
+
+pub fn kept_pools(status: &NodeMigrationStatus) -> impl Iterator<Item = String> {
+    status.pools.iter().filter_map(|it| Some(format!("{} was not deleted. {}", it.pool, it.message.as_ref()?)))
 }
 
 fn databases(status: &NodeMigrationStatus, most: usize) -> Vec<String> {

@@ -6,7 +6,7 @@ use repot_api::migration::{NodeMigration, NodeMigrationSpec, Phase};
 use repot_api::{Name, Reason};
 use repot_core::model::{Migration, Node};
 use repot_core::world::World;
-use repot_sim::Rehearsal;
+use repot_sim::{PoolAction, Rehearsal};
 
 use crate::api::{Api, Meta};
 use crate::cli::status::no_such_run;
@@ -74,7 +74,12 @@ impl Start {
 
 /// The old pool may well be gone by now.
 pub(super) fn finds_nothing(rehearsal: &Rehearsal) -> bool {
-    rehearsal.moves.is_empty() && rehearsal.blockers.iter().all(|blocker| blocker.reason == Reason::NoMatchingNodes)
+    let is_about_the_gone = |reason| matches!(reason, Reason::NoMatchingNodes | Reason::NoMatchingPool);
+    // A pool that its owner has yet to delete is emptied already.
+    let is_done = |action| matches!(action, PoolAction::AtTarget | PoolAction::ReplaceAndKeep);
+    rehearsal.moves.is_empty()
+        && rehearsal.blockers.iter().all(|blocker| is_about_the_gone(blocker.reason))
+        && rehearsal.pools.iter().all(|pool| is_done(pool.action))
 }
 
 /// Whether the stored run goes on under the given spec. If not, it may be replaced.

@@ -1,0 +1,255 @@
+//! From a survey to a first plan for each pool, and what bars it. The rehearsal may then enlarge the clones.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use repot_api::cloud::{Course, Home, PoolPlan};
+use repot_api::migration::{NodeMigrationSpec, PoolPair, PoolStage};
+use repot_api::tidb::Component;
+use repot_api::{Finding, Name, ObjectRef, Reason};
+
+use super::{Candidate, Design, Owner, Pool, PoolState, Survey, clone_name};
+use crate::migration::CNPG_ROLE;
+use crate::model::{Node, Pod, Version};
+use crate::prose::{count, excerpt, list};
+use crate::tidb::Database;
+use crate::world::World;
+
+/// All plans are one entry of the journal.
+const MOST_POOLS: usize = 256;
+
+#[derive(Clone, Debug, Default)]
+pub struct Draft {
+    pub plans: Vec<PoolPlan>,
+    pub blockers: Vec<Finding>,
+    pub warnings: Vec<Finding>,
+    pub not_checked: BTreeSet<String>,
+}
+
+/// One old pool, with all that is known of it.
+struct Case<'a> {
+    world: &'a World,
+    spec: &'a NodeMigrationSpec,
+    run: &'a Name,
+    pair: &'a PoolPair,
+    pool: &'a Pool,
+    design: &'a Design,
+    nodes: Vec<&'a Arc<Node>>,
+}
+
+pub fn draft(world: &World, run: &Name, spec: &NodeMigrationSpec, survey: &Survey) -> Draft {
+    let mut draft = Draft::default();
+    for (entry, (pair, found)) in
+        survey.entries.iter().filter_map(|(index, found)| Some((*index, (spec.pools.get(*index)?, found))))
+    {
+        let object = ObjectRef::global("Pool", &pair.from.to_string());
+        match found {
+            Err(why) => draft.blockers.push(unanswered(object, why)),
+            Ok(candidates) if candidates.is_empty() && !pair.optional => {
+                let fix = "check its name and place, or mark the entry `optional: true`";
+                draft.blockers.push(Finding::new(Reason::NoMatchingPool, object, "there is no such pool", fix));
+            }
+            Ok(candidates) => {
+                candidates.iter().for_each(|it| draft.consider(world, run, spec, survey, (entry, pair), it))
+            }
+        }
+    }
+    if draft.plans.len() > MOST_POOLS {
+        let message = format!("it has {} pools, and the limit is {MOST_POOLS}", draft.plans.len());
+        draft.blockers.push(Finding::new(
+            Reason::CannotClone,
+            ObjectRef::global("NodeMigration", run),
+            message,
+            "split the run",
+        ));
+    }
+    draft
+}
+
+fn unanswered(object: ObjectRef, why: &str) -> Finding {
+    Finding::new(
+        Reason::CloudError,
+        object,
+        excerpt(why, 500),
+        "check the credentials, the permissions and the pool's place",
+    )
+}
+
+impl Draft {
+    fn consider(
+        &mut self,
+        world: &World,
+        run: &Name,
+        spec: &NodeMigrationSpec,
+        survey: &Survey,
+        (entry, pair): (usize, &PoolPair),
+        Candidate { pool, design }: &Candidate,
+    ) {
+        let design = match design {
+            None => return,
+            Some(Err(why)) => return self.blockers.push(unanswered(pool.id.object(), why)),
+            Some(Ok(design)) => design,
+        };
+        if self.plans.iter().any(|plan| plan.old == pool.id) {
+            let twice =
+                Finding::new(Reason::PoolsOverlap, pool.id.object(), "two entries name it", "narrow one of them");
+            return self.blockers.push(twice);
+        }
+        let nodes = world.nodes().filter(|node| pool.nodes.matches(&node.labels)).collect();
+        let case = Case { world, spec, run, pair, pool, design, nodes };
+        let course = match &pair.to.version {
+            _ if design.is_at_target => Course::AtTarget,
+            Some(version) if pair.is_in_place() => {
+                Course::InPlace { version: design.version.clone().unwrap_or(version.into()) }
+            }
+            _ => case.replacement(),
+        };
+        if course != Course::AtTarget {
+            self.blockers.extend(case.blockers(survey));
+            self.not_checked.extend(design.not_checked.iter().cloned());
+        }
+        if let Course::Replace { keeper: Some(steps), .. } = &course {
+            let fix = "follow those steps after the run, or set retire.deleteOwned";
+            self.warnings.push(Finding::new(
+                Reason::PoolOwned,
+                pool.id.object(),
+                format!("it is emptied and not deleted. {steps}"),
+                fix,
+            ));
+        }
+        let recipe = design.recipe.clone();
+        self.plans.push(PoolPlan { old: pool.id.clone(), birth: pool.birth.clone(), entry, course, recipe });
+    }
+}
+
+impl Case<'_> {
+    fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.nodes
+            .iter()
+            .flat_map(|node| self.world.pods().on(&node.name))
+            .filter(|pod| pod.is_live() && !pod.belongs_to_node())
+    }
+
+    fn replacement(&self) -> Course {
+        let is_tied = |pod: &&Arc<Pod>| self.world.volumes_of(pod).any(|volume| !volume.topology.is_empty());
+        let zones: BTreeSet<&Name> =
+            self.pods().filter(is_tied).filter_map(|pod| self.world.node(pod.node.as_ref()?)?.zone()).collect();
+        let mut by_zone = BTreeMap::<_, u32>::new();
+        self.nodes.iter().for_each(|node| *by_zone.entry(node.zone()).or_default() += 1);
+        // A provider spreads a new pool evenly, and a disk cannot follow its pod to another zone.
+        let nodes = match zones.is_empty() && !matches!(self.pool.id.home, Home::Gke { .. }) {
+            _ if self.holds_only_a_suspended_database() => 0,
+            true => self.nodes.len() as u32,
+            false => by_zone.values().max().unwrap_or(&0) * by_zone.len().max(self.pool.zones.len()) as u32,
+        };
+        Course::Replace {
+            clone: clone_name(self.run, &self.pool.id, &self.pair.to),
+            nodes,
+            zones: zones.into_iter().cloned().collect(),
+            keeper: self
+                .pool
+                .keeper
+                .as_ref()
+                .map(|steps| excerpt(steps, 600))
+                .filter(|_| !self.spec.retire().delete_owned),
+            extras: Vec::new(),
+        }
+    }
+
+    fn holds_only_a_suspended_database(&self) -> bool {
+        let selects = |selector: &repot_api::Selector| {
+            !selector.0.is_empty() && self.nodes.iter().any(|it| selector.matches(&it.labels))
+        };
+        let is_its =
+            |database: &Database| database.shares.iter().any(|it| it.is_suspended() && selects(&it.part.node_selector));
+        self.pods().next().is_none() && Database::all(self.world).iter().any(is_its)
+    }
+
+    fn blockers(&self, survey: &Survey) -> Vec<Finding> {
+        let finding = |(reason, message, fix): (Reason, String, String)| {
+            Finding::new(reason, self.pool.id.object(), excerpt(&message, 600), fix)
+        };
+        let objections = self.design.objections.iter().map(|it| (it.reason, it.message.clone(), it.fix.clone()));
+        let own =
+            if self.pair.is_in_place() { [self.quorum(), None] } else { [self.namesake(survey), self.borrowing()] };
+        let skew = self.skew().filter(|_| self.design.objections.iter().all(|it| it.reason != Reason::VersionSkew));
+        objections.chain([self.absence(), self.hold(), skew].into_iter().chain(own).flatten()).map(finding).collect()
+    }
+
+    /// A pool of another cluster would look empty, and be deleted under its pods.
+    fn absence(&self) -> Option<(Reason, String, String)> {
+        if self.pool.state == PoolState::Deleting {
+            return Some((Reason::CannotClone, "it is being deleted".into(), "leave it out".into()));
+        }
+        let message = format!("it has {}, and none is in this cluster", count(self.pool.size as usize, "node"));
+        let fix = "check that the context and the pool are of the same cluster";
+        (self.nodes.is_empty() && self.pool.size > 0).then(|| (Reason::NoMatchingNodes, message, fix.into()))
+    }
+
+    fn hold(&self) -> Option<(Reason, String, String)> {
+        let mut others = self.world.migrations().filter(|other| other.name != *self.run && other.is_under_way());
+        let is_in_use = |it: &repot_api::migration::PoolProgress| {
+            it.pool == self.pool.id.object() && it.state != PoolStage::AtTarget
+        };
+        let run = &others.find(|other| other.status.pools.iter().any(is_in_use))?.name;
+        Some((
+            Reason::PoolHeld,
+            format!("the run {run} holds it"),
+            format!("let that run finish, or end it with `repot abort {run}`"),
+        ))
+    }
+
+    fn skew(&self) -> Option<(Reason, String, String)> {
+        let (kubelet, server) = (Version::parse(self.design.version.as_ref()?)?, self.world.server_version?);
+        let message = format!("nodes at {kubelet} are outside the skew policy with the API server at {server}");
+        let fix = if kubelet > server { "upgrade the control plane first" } else { "choose a newer version" };
+        (!kubelet.may_join(server)).then(|| (Reason::VersionSkew, message, fix.into()))
+    }
+
+    fn namesake(&self, survey: &Survey) -> Option<(Reason, String, String)> {
+        let found = survey.pools.get(&self.pool.id.home.pool(&clone_name(self.run, &self.pool.id, &self.pair.to)))?;
+        let is_ours = found.made_by == Some(Owner { run: self.run.clone(), cloned_from: self.pool.id.name.clone() });
+        let message =
+            format!("its clone would be called {}, and a pool that this run did not make has that name", found.id.name);
+        (!is_ours).then(|| (Reason::NameTaken, message, "give the run another name".into()))
+    }
+
+    fn borrowing(&self) -> Option<(Reason, String, String)> {
+        let message = format!(
+            "its clone would use {}, which go when the old pool's stack is deleted",
+            list(&self.design.borrowed)
+        );
+        let fix = "keep those when you delete that stack, and set `acceptBorrowed: true` on this entry";
+        (!self.design.borrowed.is_empty() && !self.pair.accept_borrowed)
+            .then(|| (Reason::BorrowsFromStack, message, fix.into()))
+    }
+
+    /// The provider picks nodes at random, and heeds no health check.
+    fn quorum(&self) -> Option<(Reason, String, String)> {
+        let world = self.world;
+        let votes = |pod: &&Arc<Pod>| {
+            let controller = world.controller_of(pod);
+            if let Some(database) = Database::around(world, &controller) {
+                let component =
+                    database.shares.iter().find(|it| it.controllers.contains(&controller)).map(|it| it.part.component);
+                return component.is_some_and(|it| it.is_gated() || it == Component::DmMaster);
+            }
+            let mut rules = self
+                .spec
+                .workloads
+                .iter()
+                .filter(|it| it.namespace == pod.key.namespace && it.selector.matches(&pod.labels));
+            let is_replicated =
+                controller.kind == "StatefulSet" && !pod.claims.is_empty() && world.pods_of(&controller).count() >= 3;
+            is_replicated
+                || pod.labels.get(CNPG_ROLE).is_some()
+                || rules.any(|rule| rule.leader.is_some() || rule.health.is_some())
+        };
+        let members: BTreeSet<ObjectRef> = self.pods().filter(votes).map(|pod| world.controller_of(pod)).collect();
+        let message = format!(
+            "it holds members of {}, which the provider's update would stop without a health gate",
+            list(&members)
+        );
+        (!members.is_empty()).then(|| (Reason::QuorumInPlace, message, "remove `strategy: InPlace`".into()))
+    }
+}

@@ -1,0 +1,88 @@
+//! The names of the pools that repot makes. The same run must give the same names in every release.
+
+use repot_api::cloud::{Home, PoolId};
+use repot_api::migration::Target;
+use repot_api::{Name, ObjectRef};
+
+use super::Pool;
+use crate::digest::digest;
+use crate::model::Version;
+
+/// An Auto Scaling group's may be longer, but a name also serves as a label's value.
+fn longest(home: &Home) -> usize {
+    if matches!(home, Home::Gke { .. }) { 40 } else { 63 }
+}
+
+/// Without the suffix that an earlier clone gave it, so that names do not grow from one upgrade to the next.
+fn stem(name: &str) -> &str {
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    let without_hash =
+        name.rsplit_once('-').filter(|(_, hash)| hash.len() == 5 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()));
+    let stem = without_hash.and_then(|(rest, _)| {
+        let versioned = || rest.rsplit_once("-v1-").filter(|(_, minor)| is_number(minor)).map(|(stem, _)| stem);
+        rest.strip_suffix("-r").or_else(versioned)
+    });
+    stem.unwrap_or(name)
+}
+
+fn name(old: &PoolId, mark: &str, identity: &str) -> Name {
+    let suffix = format!("-{mark}-{:05x}", digest(identity) >> 20 & 0xf_ffff);
+    let stem: String =
+        stem(&old.name).chars().map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' }).collect();
+    let stem = stem[..stem.len().min(longest(&old.home) - suffix.len())].trim_matches(['-', '_']);
+    format!("{}{suffix}", if stem.is_empty() { "pool" } else { stem }).into()
+}
+
+/// Like `tikv-1a-v1-34-3f9c2`, or `tikv-1a-r-3f9c2` where the version stays.
+pub fn clone_name(run: &str, old: &PoolId, target: &Target) -> Name {
+    let minor = target.version.as_deref().and_then(Version::parse);
+    let mark = minor.map_or("r".into(), |version| format!("v{}-{}", version.major, version.minor));
+    let changes = [&target.version, &target.instance_type, &target.image, &target.user_data];
+    name(old, &mark, &format!("{run}/{}/{}", old.name, changes.map(|it| it.as_deref().unwrap_or_default()).join("/")))
+}
+
+pub fn extra_name(run: &str, old: &PoolId, part: &ObjectRef) -> Name {
+    name(old, "extra", &format!("{run}/{}/{part}", old.name))
+}
+
+/// A clone that a run of the same name made for another target is an ordinary pool.
+pub fn is_clone_of_run(run: &str, pool: &Pool, target: &Target) -> bool {
+    pool.made_by.as_ref().is_some_and(|owner| {
+        let is_extra = pool.id.name.rsplit('-').nth(1) == Some("extra");
+        owner.run == run
+            && (is_extra || pool.id.name == clone_name(run, &pool.id.home.pool(&owner.cloned_from), target))
+    })
+}
+
+/// An idempotency token of 64 characters, which every provider takes.
+pub fn token(run_uid: &str, pool: &PoolId, purpose: &str) -> Name {
+    (0..4)
+        .map(|part| format!("{:016x}", digest(&format!("{part}/{run_uid}/{}/{purpose}", pool.name))))
+        .collect::<String>()
+        .into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cloned(home: &Home, name: &str, version: Option<&str>) -> Name {
+        clone_name("run", &home.pool(&name.into()), &Target { version: version.map(Into::into), ..Target::default() })
+    }
+
+    #[test]
+    fn a_name_replaces_the_last_suffix_and_fits_its_provider() {
+        let gke = Home::Gke { project: "p".into(), location: "l".into(), cluster: "c".into() };
+        let first = cloned(&gke, "tikv", Some("1.33"));
+        let second = cloned(&gke, &first, Some("1.34.1-gke.100"));
+        let third = cloned(&gke, &second, None);
+        assert_eq!(
+            [&first, &second, &third].map(|name| &name[..name.len() - 5]),
+            ["tikv-v1-33-", "tikv-v1-34-", "tikv-r-"]
+        );
+        assert_ne!(cloned(&gke, &third, None), third);
+        let [one, other] = ["a", "b"].map(|end| cloned(&gke, &format!("{}{end}", "x".repeat(39)), Some("1.34")));
+        assert!(one.len() == 40 && one != other, "{one} {other}");
+        assert!(cloned(&Home::AutoScaling { region: "r".into() }, "my group (é)", None).starts_with("my-group-r-"));
+    }
+}

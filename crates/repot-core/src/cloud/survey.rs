@@ -1,0 +1,108 @@
+//! What the providers say before a run, or what can be assumed of them from a snapshot.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use repot_api::cloud::{Home, PoolId};
+use repot_api::marks::CLONED_FROM;
+use repot_api::migration::{Choice, NO_NODES, NodeMigrationSpec, PoolPair, Query, Target};
+use repot_api::{Labels, Name, Requirement, Selector};
+
+use super::{Design, Difference, Pool, PoolState};
+use crate::model::{Node, Version};
+use crate::world::World;
+
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// By index in `spec.pools`. Empty for a run that has started, whose plans are in its journal.
+    pub entries: BTreeMap<usize, Result<Vec<Candidate>, String>>,
+    /// Every pool that was seen: the candidates, any that has the name of a clone, and those of the journal.
+    pub pools: BTreeMap<PoolId, Arc<Pool>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub pool: Arc<Pool>,
+    /// `None` for a clone of this run's own.
+    pub design: Option<Result<Design, String>>,
+}
+
+impl Survey {
+    /// The spec with every pool that was seen as an old one, for finding the pods that a run may touch.
+    pub fn as_selectors(&self, spec: &NodeMigrationSpec) -> NodeMigrationSpec {
+        let seen = self.pools.values().map(|pool| PoolPair::between(pool.nodes.clone(), NO_NODES.clone()));
+        let given = spec.pools.iter().filter(|pair| pair.from.selector.is_some()).cloned();
+        NodeMigrationSpec { pools: given.chain(seen).collect(), ..spec.clone() }
+    }
+
+    /// From the nodes' labels alone.
+    pub fn assumed(world: &World, spec: &NodeMigrationSpec) -> Self {
+        let mut survey = Self::default();
+        for (index, pair) in spec.pools.iter().enumerate() {
+            let Some(query) = pair.from.query() else { continue };
+            let candidate = |pool: Arc<Pool>| Candidate { design: Some(Ok(assumed_design(&pool, &pair.to))), pool };
+            let pools = assumed_pools(world, &query);
+            survey.pools.extend(pools.iter().flatten().map(|pool| (pool.id.clone(), pool.clone())));
+            survey.entries.insert(index, pools.map(|pools| pools.into_iter().map(candidate).collect()));
+        }
+        survey
+    }
+}
+
+fn assumed_pools(world: &World, query: &Query) -> Result<Vec<Arc<Pool>>, String> {
+    let label = match (&query.home, &query.choice) {
+        (Home::Eks { .. }, Choice::Named(_)) => "eks.amazonaws.com/nodegroup",
+        (Home::Gke { .. }, Choice::Named(_)) => "cloud.google.com/gke-nodepool",
+        _ => return Err("a snapshot cannot tell which nodes it has: plan against the cluster".into()),
+    };
+    let pool = |name: &Name| {
+        let nodes = Selector(vec![Requirement::equals(label, name)]);
+        let members: Vec<&Arc<Node>> = world.nodes().filter(|node| nodes.matches(&node.labels)).collect();
+        let first = members.first()?;
+        let zones: BTreeSet<&Name> = members.iter().filter_map(|node| node.zone()).collect();
+        let (birth, issue, heading_for, labels, taints, made_by, keeper, settings, belongings) = Default::default();
+        Some(Arc::new(Pool {
+            id: query.home.pool(name),
+            state: PoolState::Active,
+            version: members.iter().filter_map(|node| node.kubelet).min().map(|version| version.to_string().into()),
+            instance_type: first.instance_type().cloned(),
+            zones: zones.into_iter().cloned().collect(),
+            size: members.len() as u32,
+            nodes: nodes.clone(),
+            birth,
+            issue,
+            heading_for,
+            labels,
+            taints,
+            made_by,
+            keeper,
+            settings,
+            belongings,
+        }))
+    };
+    Ok(if let Choice::Named(name) = &query.choice { pool(name).into_iter().collect() } else { Vec::new() })
+}
+
+fn assumed_design(pool: &Pool, target: &Target) -> Design {
+    let minor = target.version.as_deref().and_then(Version::parse).map(|version| version.to_string());
+    let fields = [
+        ("version", &pool.version, &minor),
+        ("instanceType", &pool.instance_type, &target.instance_type),
+        ("image", &None, &target.image),
+    ];
+    let difference = |(field, from, to): (&str, &Option<Name>, &Option<String>)| {
+        let from = from.as_deref().unwrap_or("unknown");
+        to.clone().filter(|to| to != from).map(|to| Difference { field: field.into(), from: from.into(), to })
+    };
+    let differences: Vec<_> = fields.into_iter().filter_map(difference).collect();
+    Design {
+        is_at_target: differences.is_empty() && target.user_data.is_none(),
+        version: minor.map(Name::from),
+        differences,
+        labels: Labels::from_iter([(CLONED_FROM, pool.id.name.clone())]),
+        not_checked: vec![
+            "the providers, which a snapshot cannot ask: images, permissions, owners and names in use".into(),
+        ],
+        ..Design::default()
+    }
+}

@@ -1,0 +1,59 @@
+//! What an uncached look must show before a pool is deleted.
+
+use std::sync::Arc;
+
+use repot_api::Name;
+
+use super::{Owner, Pool};
+use crate::model::{Attachment, Node, Pod};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Identity {
+    Born(Name),
+    MadeBy(Owner),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Vacancy {
+    pub identity: Identity,
+    /// The UIDs of the pods that an exception leaves to go with their nodes.
+    pub left: Vec<Name>,
+    /// The volumes of those pods, and of DaemonSet pods.
+    pub volumes: Vec<Name>,
+}
+
+impl Identity {
+    pub fn is_of(&self, pool: &Pool) -> bool {
+        match self {
+            Self::Born(birth) => pool.birth == *birth,
+            Self::MadeBy(owner) => pool.made_by.as_ref() == Some(owner),
+        }
+    }
+}
+
+impl Vacancy {
+    /// `nodes` are the pool's, read before the pods and attachments: a pod cannot land on one that was fenced by then.
+    pub fn objection(
+        &self,
+        pool: &Pool,
+        nodes: &[Arc<Node>],
+        pods: &[Arc<Pod>],
+        attached: &[Arc<Attachment>],
+    ) -> Option<String> {
+        let is_its = |name: &Name| nodes.iter().any(|node| node.name == *name);
+        let open = nodes.iter().find(|node| !node.controls.unschedulable && !node.controls.has_fence_taint());
+        let stays = |pod: &Pod| pod.is_finished() || pod.belongs_to_node() || self.left.contains(&pod.uid);
+        let pod = pods.iter().find(|pod| pod.node.as_ref().is_some_and(is_its) && !stays(pod));
+        let is_needed = |it: &Attachment| it.volume.as_ref().is_some_and(|volume| self.volumes.contains(volume));
+        let volume = attached.iter().find(|it| is_its(&it.node) && !is_needed(it));
+        (!self.identity.is_of(pool))
+            .then(|| "another pool has taken its name".into())
+            .or_else(|| pod.map(|pod| format!("{} is still on it", pod.object())))
+            .or_else(|| {
+                volume.map(|it| {
+                    format!("the volume {} is still attached to {}", it.volume.as_ref().unwrap_or(&it.name), it.node)
+                })
+            })
+            .or_else(|| open.map(|node| format!("its node {} is not fenced yet", node.name)))
+    }
+}

@@ -1,0 +1,233 @@
+//! A provider of node pools. Like the real ones it takes its time, and deletes a pool whatever runs on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use repot_api::cloud::{Home, PoolId};
+use repot_api::migration::{Choice, NodeMigrationSpec};
+use repot_api::{Name, Requirement, Selector, Span};
+use repot_core::cloud::{
+    Candidate, Cloning, Design, Order, Pool, PoolState, Survey, Vacancy, clone_name, is_clone_of_run,
+};
+use repot_core::model::{Node, Object, ZONE};
+use repot_core::protocol::Outcome;
+use serde_json::json;
+
+use super::{Cluster, Event};
+use crate::checker::Violation;
+use crate::sketch::NEW;
+
+pub const POOL_LABEL: &str = "eks.amazonaws.com/nodegroup";
+const OPERATION: Span = Span::seconds(90);
+const BOOT: Span = Span::seconds(60);
+
+#[derive(Clone, Debug, Default)]
+pub struct Provider {
+    pub pools: BTreeMap<Name, Pool>,
+    /// Why no node can be had at present.
+    pub out_of_stock: Option<String>,
+    /// The pools whose deletion it refuses.
+    pub protected: BTreeSet<Name>,
+    /// How many more times another controller takes a new version back.
+    pub reverts: u32,
+    /// What clones would borrow from the old pool's stack.
+    pub borrowed: Vec<String>,
+    /// Each pool that was made, as often as it was.
+    pub made: Vec<Name>,
+    models: BTreeMap<Name, Node>,
+}
+
+impl Provider {
+    pub fn home() -> Home {
+        Home::Eks { region: "here".into(), cluster: "sample".into() }
+    }
+}
+
+impl Cluster {
+    fn members(&self, pool: &str) -> Vec<Arc<Node>> {
+        self.world.nodes().filter(|node| node.labels.has(POOL_LABEL, pool)).cloned().collect()
+    }
+
+    /// Makes a pool of the nodes that `chosen` picks.
+    pub fn manage(&mut self, name: &str, version: &str, chosen: impl Fn(&Node) -> bool) {
+        for node in self.world.nodes().filter(|node| chosen(node)).cloned().collect::<Vec<_>>() {
+            self.put(Object::Node(Arc::new(Node {
+                labels: node.labels.with(POOL_LABEL, Some(name)),
+                ..(*node).clone()
+            })));
+        }
+        let members = self.members(name);
+        let zones: BTreeSet<&Name> = members.iter().filter_map(|node| node.zone()).collect();
+        let (issue, heading_for, instance_type, labels, taints, made_by, keeper, belongings) = Default::default();
+        let pool = Pool {
+            id: Provider::home().pool(&name.into()),
+            birth: self.next_version(),
+            state: PoolState::Active,
+            version: Some(version.into()),
+            zones: zones.into_iter().cloned().collect(),
+            size: members.len() as u32,
+            nodes: Selector(vec![Requirement::equals(POOL_LABEL, name)]),
+            settings: json!({"mayGrow": true}),
+            issue,
+            heading_for,
+            instance_type,
+            labels,
+            taints,
+            made_by,
+            keeper,
+            belongings,
+        };
+        self.provider.models.extend(members.first().map(|node| (name.into(), (**node).clone())));
+        self.provider.pools.insert(name.into(), pool);
+    }
+
+    pub fn describe_pool(&self, pool: &PoolId) -> Option<Arc<Pool>> {
+        self.provider.pools.get(&pool.name).cloned().map(Arc::new)
+    }
+
+    /// What a live plan would gather. A selector matches the label `name`.
+    pub fn survey(&self, run: &str, spec: &NodeMigrationSpec) -> Survey {
+        let mut survey = Survey {
+            pools: self.provider.pools.values().map(|it| (it.id.clone(), Arc::new(it.clone()))).collect(),
+            ..Survey::default()
+        };
+        for (index, pair) in spec.pools.iter().enumerate() {
+            let Some(query) = pair.from.query() else { continue };
+            let is_chosen = |pool: &&Arc<Pool>| match &query.choice {
+                Choice::Named(name) => pool.id.name == *name,
+                Choice::Matching(selector) => selector.matches(&[("name", pool.id.name.clone())].into_iter().collect()),
+            };
+            let candidate = |pool: &Arc<Pool>| {
+                let version = pair.to.version.as_deref().map(Name::from);
+                let labels =
+                    [(POOL_LABEL, clone_name(run, &pool.id, &pair.to)), ("pool", NEW.into())].into_iter().collect();
+                let (is_at_target, recipe, borrowed) =
+                    (version == pool.version, json!(version), self.provider.borrowed.clone());
+                let design = Design { is_at_target, version, recipe, labels, borrowed, ..Design::default() };
+                Candidate { pool: pool.clone(), design: (!is_clone_of_run(run, pool, &pair.to)).then_some(Ok(design)) }
+            };
+            survey.entries.insert(index, Ok(survey.pools.values().filter(is_chosen).map(candidate).collect()));
+        }
+        survey
+    }
+
+    pub(super) fn order_pool(&mut self, id: &PoolId, order: &Order, vacancy: Option<&Vacancy>) -> Outcome {
+        let (name, done) = (&id.name, Outcome::Done(Name::default()));
+        if let Some(why) = vacancy.and_then(|vacancy| self.objection(id, vacancy)) {
+            return Outcome::Refused(why);
+        }
+        match (order, self.provider.pools.get_mut(name)) {
+            (Order::Create(cloning), None) => return self.create_pool(name, cloning),
+            (Order::Create(cloning), Some(pool)) if pool.made_by.as_ref() == Some(&cloning.owner) => {}
+            (Order::Create(_), Some(_)) => return Outcome::Refused("a pool of that name exists".into()),
+            (Order::Delete { .. }, None) => {}
+            (_, None) => return Outcome::Refused("there is no such pool".into()),
+            (Order::Resize(size), Some(pool)) => {
+                pool.size = pool.size.max(*size);
+                self.launch(name);
+            }
+            (Order::Restrain, Some(pool)) => pool.settings = json!({"mayGrow": false}),
+            (Order::Release(settings), Some(pool)) => pool.settings = settings.clone(),
+            (Order::Upgrade { recipe, .. }, Some(pool)) => {
+                if pool.state == PoolState::Active && pool.version.as_deref() != recipe.as_str() {
+                    (pool.state, pool.heading_for) = (PoolState::Updating, recipe.as_str().map(Name::from));
+                    self.after(OPERATION, Event::Complete(name.clone()));
+                }
+            }
+            (Order::Delete { .. }, Some(_)) if self.provider.protected.contains(name) => {
+                return Outcome::Refused("deletion protection is on".into());
+            }
+            (Order::Delete { .. }, Some(pool)) => {
+                if std::mem::replace(&mut pool.state, PoolState::Deleting) != PoolState::Deleting {
+                    self.after(OPERATION, Event::Complete(name.clone()));
+                }
+                return Outcome::Stale;
+            }
+        }
+        done
+    }
+
+    fn objection(&self, id: &PoolId, vacancy: &Vacancy) -> Option<String> {
+        let (pool, nodes) = (self.provider.pools.get(&id.name)?, self.members(&id.name));
+        let pods: Vec<_> = nodes.iter().flat_map(|node| self.pods_on(&node.name)).collect();
+        let attached: Vec<_> = nodes.iter().flat_map(|node| self.world.attachments_on(&node.name)).cloned().collect();
+        vacancy.objection(pool, &nodes, &pods, &attached)
+    }
+
+    fn create_pool(&mut self, name: &Name, cloning: &Cloning) -> Outcome {
+        let source = &cloning.owner.cloned_from;
+        let Some(old) = self.provider.pools.get(source).cloned() else {
+            return Outcome::Refused("its source is gone".into());
+        };
+        let pool = Pool {
+            id: old.id.home.pool(name),
+            birth: self.next_version(),
+            state: PoolState::Creating,
+            version: cloning.recipe.as_str().map(Name::from),
+            zones: cloning.temporary.clone().flatten().map_or(old.zones.clone(), |zone| vec![zone]),
+            size: cloning.nodes,
+            nodes: Selector(vec![Requirement::equals(POOL_LABEL, name)]),
+            made_by: Some(cloning.owner.clone()),
+            keeper: None,
+            ..old
+        };
+        let relabelled = |model: &Node| Node {
+            labels: model.labels.with(POOL_LABEL, Some(name)).with("pool", Some(NEW)),
+            ..model.clone()
+        };
+        self.provider.models.extend(self.provider.models.get(source).map(|model| (name.clone(), relabelled(model))));
+        self.provider.pools.insert(name.clone(), pool);
+        self.provider.made.push(name.clone());
+        self.launch(name);
+        self.after(OPERATION, Event::Complete(name.clone()));
+        Outcome::Done(Name::default())
+    }
+
+    /// Starts the nodes that the pool lacks, evenly over its zones. Call it again once there is stock.
+    pub fn launch(&mut self, name: &Name) {
+        let (Some(pool), model) = (self.provider.pools.get_mut(name), self.provider.models.get(name).cloned()) else {
+            return;
+        };
+        pool.issue = self.provider.out_of_stock.clone().filter(|_| pool.size > 0);
+        pool.state = match pool.state {
+            _ if pool.issue.is_some() => PoolState::Failed,
+            PoolState::Failed => PoolState::Active,
+            state => state,
+        };
+        let (pool, Some(model)) = (pool.clone(), model) else { return };
+        for (number, zone) in (0..pool.size).zip(pool.zones.iter().cycle()).filter(|_| pool.issue.is_none()) {
+            let place = Node { labels: model.labels.with(ZONE, Some(zone)), ..Node::default() };
+            let node = model.copy_beside(&place, &format!("{name}-{number}"));
+            if self.world.node(&node.name).is_none() {
+                self.add_node(node, BOOT);
+            }
+        }
+    }
+
+    pub(super) fn complete(&mut self, name: &Name) {
+        let Some(pool) = self.provider.pools.get_mut(name) else { return };
+        match pool.state {
+            PoolState::Creating => pool.state = PoolState::Active,
+            PoolState::Updating => {
+                let version = pool.heading_for.take().filter(|_| self.provider.reverts == 0);
+                (pool.state, pool.version) = (PoolState::Active, version.or(pool.version.take()));
+                self.provider.reverts = self.provider.reverts.saturating_sub(1);
+            }
+            PoolState::Deleting => {
+                let object = pool.id.object();
+                self.provider.pools.remove(name);
+                let has_exceptions =
+                    self.world.migrations().any(|run| run.spec.as_ref().is_ok_and(|it| !it.exceptions.is_empty()));
+                for node in self.members(name) {
+                    let is_occupied =
+                        !has_exceptions && self.pods_on(&node.name).iter().any(|pod| !pod.belongs_to_node());
+                    self.check(|checker, _| {
+                        checker.violations.extend(is_occupied.then(|| Violation::Occupied(object.clone())))
+                    });
+                    self.delete_node(&node.name);
+                }
+            }
+            PoolState::Active | PoolState::Failed => {}
+        }
+    }
+}

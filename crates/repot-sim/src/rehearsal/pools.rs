@@ -1,0 +1,214 @@
+//! A rehearsal with providers' pools: it runs on the nodes that the clones will have, and enlarges a clone until its
+//! pods fit.
+
+mod clones;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use repot_api::cloud::{Course, ExtraPool, PoolId, PoolPlan};
+use repot_api::journal::Event;
+use repot_api::migration::NodeMigrationSpec;
+use repot_api::tidb::Component;
+use repot_api::{Name, ObjectRef, Reason};
+use repot_core::cloud::{Design, Difference, Draft, Survey, draft, extra_name};
+use repot_core::model::{Key, Node, Pod};
+use repot_core::protocol::Page;
+use repot_core::tidb::Database;
+use repot_core::world::World;
+use serde::Serialize;
+
+use super::{Rehearsal, Scenario, between_selectors, entries, is_over};
+
+/// Each is a whole rehearsal.
+const MOST_ROUNDS: usize = 12;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PlannedPool {
+    pub pool: ObjectRef,
+    pub action: PoolAction,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clone: Option<Name>,
+    /// The clone's.
+    pub nodes: u32,
+    pub differences: Vec<Difference>,
+    /// One-node clones for extra TiDBs.
+    pub temporary: Vec<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum PoolAction {
+    Replace,
+    /// The old pool is emptied, and left for its owner to delete.
+    ReplaceAndKeep,
+    InPlace,
+    AtTarget,
+}
+
+/// The plans of a stored run that goes on.
+pub fn started_pools(journal: &[Page], spec: &NodeMigrationSpec) -> Option<Vec<PoolPlan>> {
+    let started = |event: &Event| if let Event::Started { pools, .. } = event { Some(pools.clone()) } else { None };
+    entries(journal).find_map(|entry| started(&entry.event)).filter(|_| !is_over(journal, spec))
+}
+
+struct Stage<'a> {
+    world: &'a World,
+    name: &'a Name,
+    spec: &'a NodeMigrationSpec,
+    scenario: Scenario,
+    survey: Survey,
+    /// Past the fence, the clones have the nodes that they have.
+    is_provisioned: bool,
+}
+
+pub(super) fn rehearse(world: &World, name: &Name, spec: &NodeMigrationSpec, mut scenario: Scenario) -> Rehearsal {
+    let survey = scenario.survey.take().unwrap_or_else(|| Survey::assumed(world, spec));
+    let started = started_pools(&scenario.journal, spec);
+    let is_provisioned = entries(&scenario.journal).any(|entry| matches!(entry.event, Event::Provisioned { .. }));
+    for entry in scenario.journal.iter_mut().flat_map(|page| &mut page.spec.entries) {
+        if let Event::Started { pools, .. } = &mut entry.event {
+            pools.clear();
+        }
+    }
+    let stage = Stage { world, name, spec, scenario, survey, is_provisioned };
+    let (mut draft, mut rehearsal) = match started {
+        Some(plans) => (Draft { plans: plans.clone(), ..Draft::default() }, stage.play(&plans, spec)),
+        None => {
+            let mut draft = draft(world, name, spec, &stage.survey);
+            let rehearsal = stage.fit(&mut draft.plans);
+            (draft, rehearsal)
+        }
+    };
+    draft.not_checked.insert("the time that the providers take, and the soak, which the estimate leaves out".into());
+    rehearsal.not_checked.extend(draft.not_checked.into_iter().chain(clones::guesses(&stage, &draft.plans)));
+    rehearsal.blockers.splice(..0, draft.blockers);
+    rehearsal.warnings.extend(draft.warnings);
+    Rehearsal { pools: draft.plans.iter().map(|plan| stage.describe(plan)).collect(), plans: draft.plans, ..rehearsal }
+}
+
+fn homeless(rehearsal: &Rehearsal) -> impl Iterator<Item = &ObjectRef> {
+    rehearsal.blockers.iter().filter(|blocker| blocker.reason == Reason::NowhereToLand).map(|blocker| &blocker.object)
+}
+
+/// More moves, or else fewer complaints.
+fn is_better(one: &Rehearsal, other: &Rehearsal) -> bool {
+    (one.moves.len(), homeless(other).count()) > (other.moves.len(), homeless(one).count())
+}
+
+impl Stage<'_> {
+    fn design(&self, pool: &PoolId) -> Option<&Design> {
+        let mut candidates = self.survey.entries.values().flatten().flatten();
+        candidates.find(|candidate| candidate.pool.id == *pool)?.design.as_ref()?.as_ref().ok()
+    }
+
+    fn play(&self, plans: &[PoolPlan], spec: &NodeMigrationSpec) -> Rehearsal {
+        let (world, pools) = clones::furnish(self, plans);
+        between_selectors(world, self.name, &NodeMigrationSpec { pools, ..spec.clone() }, self.scenario.clone())
+    }
+
+    /// The members are given room for good, and an extra TiDB only for as long as it is there.
+    fn fit(&self, plans: &mut Vec<PoolPlan>) -> Rehearsal {
+        let first = self.play(plans, self.spec);
+        if homeless(&first).next().is_none() || self.scenario.lost_zone.is_some() {
+            return first;
+        }
+        if self.spec.tidb.extra_replica == Some(false) || self.world.tidb().installations().next().is_none() {
+            return self.enlarge(plans, self.spec, first);
+        }
+        let mut bare = self.spec.clone();
+        bare.tidb.extra_replica = Some(false);
+        let without_extras = self.play(plans, &bare);
+        self.enlarge(plans, &bare, without_extras);
+        let with_extras = self.play(plans, self.spec);
+        self.make_room_for_extras(plans, with_extras)
+    }
+
+    fn plan_over(&self, plans: &[PoolPlan], pod: &Pod) -> Option<(usize, &Node)> {
+        let node = self.world.node(pod.node.as_ref()?)?;
+        let hosts =
+            |plan: &PoolPlan| self.survey.pools.get(&plan.old).is_some_and(|pool| pool.nodes.matches(&node.labels));
+        Some((plans.iter().position(|plan| plan.clone_id().is_some() && hosts(plan))?, node))
+    }
+
+    fn enlarge(&self, plans: &mut Vec<PoolPlan>, spec: &NodeMigrationSpec, mut best: Rehearsal) -> Rehearsal {
+        for _ in 0..MOST_ROUNDS {
+            let pods = homeless(&best)
+                .filter(|object| object.kind == "Pod")
+                .filter_map(|pod| self.world.pods().get(&Key::of(pod)));
+            let cramped: BTreeSet<usize> = pods.filter_map(|pod| Some(self.plan_over(plans, pod)?.0)).collect();
+            if cramped.is_empty() {
+                break;
+            }
+            let share =
+                (best.shortfall.iter().map(|lack| lack.nodes as u32).sum::<u32>() / cramped.len() as u32).max(1);
+            let mut larger = plans.clone();
+            for plan in larger.iter_mut().enumerate().filter(|(index, _)| cramped.contains(index)).map(|(_, plan)| plan)
+            {
+                let zones = clones::zones(self, &plan.old).len().max(1) as u32;
+                if let Course::Replace { nodes, zones: needed, .. } = &mut plan.course {
+                    let by_zone = !needed.is_empty() || matches!(plan.old.home, repot_api::cloud::Home::Gke { .. });
+                    *nodes = (*nodes + share).next_multiple_of(if by_zone { zones } else { 1 });
+                }
+            }
+            let next = self.play(&larger, spec);
+            if !is_better(&next, &best) {
+                break;
+            }
+            (*plans, best) = (larger, next);
+        }
+        best
+    }
+
+    /// Tries each pool and zone in which the group has a member, since a spread rule may allow only one.
+    fn make_room_for_extras(&self, plans: &mut Vec<PoolPlan>, mut best: Rehearsal) -> Rehearsal {
+        for database in Database::all(self.world) {
+            for share in database.of(Component::Tidb) {
+                let part = share.part.object();
+                let hosts = share.pods.iter().filter_map(|pod| self.plan_over(plans, pod));
+                let mut places: BTreeMap<(usize, Option<Name>), usize> = BTreeMap::new();
+                for (index, node) in hosts {
+                    *places.entry((index, node.zone().cloned())).or_default() += 1;
+                    clones::zones(self, &plans[index].old)
+                        .into_iter()
+                        .for_each(|zone| _ = places.entry((index, Some(zone))).or_default());
+                }
+                let mut places: Vec<_> = places.into_iter().collect();
+                places.sort_by_key(|(_, members)| *members);
+                for ((index, zone), _) in places.into_iter().take(MOST_ROUNDS) {
+                    let is_its =
+                        |object: &ObjectRef| *object == part || share.pods.iter().any(|pod| pod.object() == *object);
+                    if !homeless(&best).any(is_its) {
+                        break;
+                    }
+                    let (mut tried, name) = (plans.clone(), extra_name(self.name, &plans[index].old, &part));
+                    if let Course::Replace { extras, .. } = &mut tried[index].course {
+                        extras.push(ExtraPool { name, zone, part: part.clone() });
+                    }
+                    let next = self.play(&tried, self.spec);
+                    if is_better(&next, &best) {
+                        (*plans, best) = (tried, next);
+                        break;
+                    }
+                }
+            }
+        }
+        best
+    }
+
+    fn describe(&self, plan: &PoolPlan) -> PlannedPool {
+        let (action, nodes) = match &plan.course {
+            Course::Replace { keeper: None, nodes, .. } => (PoolAction::Replace, *nodes),
+            Course::Replace { nodes, .. } => (PoolAction::ReplaceAndKeep, *nodes),
+            Course::InPlace { .. } => (PoolAction::InPlace, 0),
+            Course::AtTarget => (PoolAction::AtTarget, 0),
+        };
+        PlannedPool {
+            pool: plan.old.object(),
+            action,
+            clone: plan.clone_id().map(|clone| clone.name),
+            nodes,
+            differences: self.design(&plan.old).map(|design| design.differences.clone()).unwrap_or_default(),
+            temporary: plan.extras().map(|(pool, _)| pool.name).collect(),
+        }
+    }
+}

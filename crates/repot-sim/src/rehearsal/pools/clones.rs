@@ -1,0 +1,105 @@
+//! The nodes that clones will have, modelled on those of the old pools.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use repot_api::cloud::{Course, PoolId, PoolPlan};
+use repot_api::migration::{NO_NODES, PoolPair};
+use repot_api::{Labels, Name, Requirement, Selector};
+use repot_core::cloud::Design;
+use repot_core::model::{AttachLimits, INSTANCE_ID, INSTANCE_TYPE_LABELS, Node, Object, names_a_region};
+use repot_core::prose::list;
+use repot_core::world::World;
+
+use super::Stage;
+
+/// Only on the nodes of a rehearsal.
+const PLANNED: &str = "repot.dev/planned-pool";
+
+fn members<'a>(stage: &Stage<'a>, pool: &PoolId) -> Vec<&'a Arc<Node>> {
+    let nodes = stage.survey.pools.get(pool).map_or(&*NO_NODES, |pool| &pool.nodes);
+    stage.world.nodes().filter(|node| nodes.matches(&node.labels)).collect()
+}
+
+/// Those that have nodes now come first.
+pub(super) fn zones(stage: &Stage, pool: &PoolId) -> Vec<Name> {
+    let used: BTreeSet<&Name> = members(stage, pool).iter().filter_map(|node| node.zone()).collect();
+    let others =
+        stage.survey.pools.get(pool).into_iter().flat_map(|pool| &pool.zones).filter(|zone| !used.contains(zone));
+    used.iter().copied().chain(others).cloned().collect()
+}
+
+/// The World with the nodes that are still to come, and the pairs of selectors that stand for the pools.
+pub(super) fn furnish(stage: &Stage, plans: &[PoolPlan]) -> (World, Vec<PoolPair>) {
+    let mut world = stage.world.clone();
+    let mut pairs: Vec<PoolPair> =
+        stage.spec.pools.iter().filter(|pair| pair.from.selector.is_some()).cloned().collect();
+    let mut pair =
+        |from: Selector, to: Selector| pairs.push(PoolPair { optional: true, ..PoolPair::between(from, to) });
+    let nodes_of = |pool: &PoolId| stage.survey.pools.get(pool).map_or(NO_NODES.clone(), |pool| pool.nodes.clone());
+    for plan in plans {
+        let (Course::Replace { nodes, .. }, Some(clone)) = (&plan.course, plan.clone_id()) else { continue };
+        pair(nodes_of(&plan.old), nodes_of(&clone));
+        let extras = plan.extras().map(|(pool, extra)| (pool, 1, extra.zone.iter().cloned().collect()));
+        for (pool, size, zones) in
+            [(clone, *nodes, zones(stage, &plan.old))].into_iter().chain(extras).filter(|_| !stage.is_provisioned)
+        {
+            pair(NO_NODES.clone(), Selector(vec![Requirement::equals(PLANNED, &pool.name)]));
+            for number in members(stage, &pool).len()..size as usize {
+                world.extend(planned_node(
+                    stage,
+                    &plan.old,
+                    &pool.name,
+                    number,
+                    zones.get(number % zones.len().max(1)),
+                ));
+            }
+        }
+    }
+    (world, pairs)
+}
+
+fn planned_node(stage: &Stage, old: &PoolId, pool: &Name, number: usize, zone: Option<&Name>) -> Vec<Object> {
+    let models = members(stage, old);
+    let Some(model) = models.iter().find(|node| node.zone() == zone).or(models.first()) else { return Vec::new() };
+    let name = format!("{pool}-new-{}", number + 1);
+    let mut node = model.copy_beside(model, &name);
+    let relabel = |(key, value): (&Name, &Name)| match zone {
+        Some(zone) if names_a_region(key) && Some(value) == model.zone() => (key.clone(), zone.clone()),
+        _ => (key.clone(), value.clone()),
+    };
+    let labels: Labels = node.labels.iter().map(relabel).collect();
+    (node.labels, node.kubelet) = (labels.with(INSTANCE_ID, None).with(PLANNED, Some(pool)), None);
+    stage.design(old).into_iter().for_each(|design| redesign(&mut node, design));
+    // Whatever tells the old pool's nodes must not tell this one.
+    if let Some(own) = stage.survey.pools.get(old).filter(|old| old.nodes.matches(&node.labels)) {
+        node.labels = own.nodes.0.iter().fold(node.labels, |labels, clause| labels.with(&clause.key, Some(pool)));
+    }
+    let limits = AttachLimits { node: node.name.clone(), limits: stage.world.attach_limits(&model.name).into() };
+    vec![Object::Node(Arc::new(node)), Object::AttachLimits(Arc::new(limits))]
+}
+
+fn redesign(node: &mut Node, design: &Design) {
+    node.labels = design.labels.iter().fold(node.labels.clone(), |labels, (key, value)| labels.with(key, Some(value)));
+    let Some(new_type) = new_type(design) else { return };
+    node.labels = INSTANCE_TYPE_LABELS.iter().fold(node.labels.clone(), |labels, key| labels.with(key, Some(new_type)));
+    // The system keeps back as much as it did.
+    let old = node.machine.clone();
+    for (name, before, after) in
+        design.machine.iter().flat_map(|(cpu, memory)| [("cpu", old.cpu, cpu), ("memory", old.memory, memory)])
+    {
+        node.allocatable.set(name, node.allocatable.get(name).saturating_add(after.0).saturating_sub(before.0).max(0));
+    }
+}
+
+fn new_type(design: &Design) -> Option<&str> {
+    let is_type =
+        |field: &str| ["instanceType", "instanceTypes", "machineType"].iter().any(|name| field.ends_with(name));
+    design.differences.iter().find(|difference| is_type(&difference.field)).map(|difference| difference.to.as_str())
+}
+
+pub(super) fn guesses(stage: &Stage, plans: &[PoolPlan]) -> Option<String> {
+    let designs = plans.iter().filter_map(|plan| stage.design(&plan.old)).filter(|design| design.machine.is_none());
+    let types = list(designs.filter_map(new_type).collect::<BTreeSet<_>>());
+    (!types.is_empty()).then(|| format!("the CPU and memory of {types}, which are taken to be those of the old nodes"))
+}

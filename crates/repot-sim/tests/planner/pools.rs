@@ -1,0 +1,380 @@
+//! Providers' pools, from their cloning to their deletion.
+
+use repot_api::migration::{Approval, Gate, Phase, PoolStage, Remedy};
+use repot_api::tidb::Component;
+use repot_api::{Name, Reason, Span};
+use repot_core::cloud::{Owner, PoolState};
+use repot_core::model::{HOSTNAME, Kind};
+use repot_sim::cluster::POOL_LABEL;
+use repot_sim::driver::Faults;
+use repot_sim::sketch::{App, OLD, Sketch};
+use repot_sim::tidb::{Flavour, Sample};
+use repot_sim::{Driver, PoolAction, Rehearsal, Scenario, rehearse};
+use serde_json::{Value, json};
+
+use crate::properties::{rough, seeds};
+use crate::trial::*;
+
+fn entry(choice: Value, more: Value) -> Value {
+    let mut entry = json!({"from": {"eksNodeGroup": choice}, "to": {"version": "1.34"}});
+    (entry["from"]["eksNodeGroup"]["region"], entry["from"]["eksNodeGroup"]["cluster"]) =
+        ("here".into(), "sample".into());
+    more.as_object().unwrap().iter().for_each(|(key, value)| entry[key] = value.clone());
+    entry
+}
+
+fn with_spec(mut sketch: Sketch, spec: Value) -> Sketch {
+    let workloads = std::mem::take(&mut sketch.spec.workloads);
+    sketch.spec = serde_json::from_value(spec).unwrap();
+    sketch.spec.workloads = workloads;
+    sketch.spec.validate().unwrap();
+    sketch
+}
+
+/// A pool for each zone, `old-a` to `old-c`, all chosen by one entry.
+fn managed(mut sketch: Sketch) -> Sketch {
+    for zone in ["a", "b", "c"] {
+        sketch.cluster.manage(&format!("old-{zone}"), "1.33", |node| node.zone().is_some_and(|own| own == zone));
+    }
+    with_spec(sketch, json!({"pools": [entry(json!({"selector": "name"}), json!({}))], "retire": {"soak": "5m"}}))
+}
+
+fn blue() -> Sketch {
+    Sketch::default().pool(OLD, &["a", "b", "c"], 4)
+}
+
+fn store() -> Sketch {
+    managed(blue().app(App::stateful("store", 3).apart_by(HOSTNAME).max_unavailable(1)).app(App::deployment("web", 4)))
+}
+
+fn live_plan(sketch: &Sketch) -> Rehearsal {
+    let scenario = Scenario::surveyed(&mut sketch.cluster.clone(), RUN, &sketch.spec);
+    rehearse(sketch.cluster.world.clone(), &RUN.into(), &sketch.spec, scenario)
+}
+
+/// Without the hash.
+fn pools(driver: &Driver) -> Vec<&str> {
+    driver
+        .cluster
+        .provider
+        .pools
+        .keys()
+        .map(|name| if name.len() > 10 { &name[..name.len() - 6] } else { name })
+        .collect()
+}
+
+const OLD_POOLS: [&str; 3] = ["old-a", "old-b", "old-c"];
+const CLONES: [&str; 3] = ["old-a-v1-34", "old-b-v1-34", "old-c-v1-34"];
+
+fn may_grow(driver: &Driver) -> Vec<bool> {
+    OLD_POOLS
+        .iter()
+        .filter_map(|name| driver.cluster.provider.pools.get(*name)?.settings["mayGrow"].as_bool())
+        .collect()
+}
+
+fn until_phase(driver: &mut Driver, phase: Phase) {
+    driver.until(|driver| driver.phase(RUN) == Some(phase));
+}
+
+#[test]
+fn pools_are_cloned_restrained_emptied_soaked_and_deleted_in_that_order() {
+    let sketch = store();
+    let plan = live_plan(&sketch);
+    assert_eq!((plan.blockers, plan.moves.len()), (vec![], 7));
+    assert!(plan.pools.iter().all(|pool| (pool.action, pool.nodes) == (PoolAction::Replace, 1)));
+
+    let mut driver = begin(&sketch);
+    driver.until(|driver| driver.cluster.world.nodes().filter(|node| node.ready).count() == 6);
+    assert_eq!((driver.phase(RUN), may_grow(&driver)), (Some(Phase::Provisioning), vec![true; 3]));
+    assert_eq!(driver.node("blue-0").controls, Default::default());
+    until_phase(&mut driver, Phase::Soaking);
+    driver.run_for(Span::seconds(10));
+    let writes = driver.writes;
+    driver.run_for(Span::minutes(4));
+    assert_eq!((driver.phase(RUN), driver.writes, may_grow(&driver)), (Some(Phase::Soaking), writes, vec![false; 3]));
+    assert!(driver.cluster.world.nodes().all(|node| node.controls.holds[0].is_some()));
+    driver.ends(Phase::Done);
+    assert_eq!((pools(&driver), driver.checker().stops), (CLONES.into(), 7));
+    let stages: Vec<_> = driver.status(RUN).pools.iter().map(|pool| pool.state).collect();
+    assert_eq!(stages, [PoolStage::Deleted, PoolStage::InUse].repeat(3));
+}
+
+#[test]
+fn a_selector_skips_its_own_clones_and_pools_at_the_target_and_an_optional_entry_may_match_nothing() {
+    let mut sketch = store();
+    sketch.cluster.manage("empty", "1.33", |_| false);
+    sketch.cluster.manage("fresh", "1.34", |_| false);
+    sketch.spec.pools.push(serde_json::from_value(entry(json!({"name": "absent"}), json!({}))).unwrap());
+    assert_eq!(reasons(&live_plan(&sketch).blockers), [Reason::NoMatchingPool]);
+    sketch.spec.pools[1].optional = true;
+    let driver = complete(&sketch);
+    assert_eq!(pools(&driver), [&["empty-v1-34", "fresh"][..], &CLONES].concat());
+    let again = live_plan(&Sketch { cluster: driver.cluster, ..sketch });
+    assert_eq!((again.blockers, again.pools.len(), again.pools[0].action), (vec![], 1, PoolAction::AtTarget));
+}
+
+#[test]
+fn a_clone_is_enlarged_until_its_pods_fit() {
+    let mut sketch = managed(blue().pool(OLD, &["a"], 16).app(App::stateful("big", 8).cpu(3000).max_unavailable(1)));
+    // The first node, which the clone is modelled on, is the small one.
+    sketch.spec.pools.truncate(1);
+    let plan = live_plan(&sketch);
+    assert_eq!((&plan.blockers, plan.pools[0].nodes, plan.pools[1].nodes), (&vec![], 6, 1));
+    assert_eq!(pools(&complete(&sketch)), CLONES);
+}
+
+#[test]
+fn each_fault_of_a_pool_blocks_the_plan() {
+    type Case = (Reason, fn(&mut Sketch));
+    let cases: [Case; 6] = [
+        (Reason::VersionSkew, |it| it.spec.pools[0].to.version = Some("1.40".into())),
+        (Reason::BorrowsFromStack, |it| it.cluster.provider.borrowed = vec!["role nodes".into()]),
+        (Reason::QuorumInPlace, |it| it.spec.pools[0].strategy = serde_json::from_value(json!("InPlace")).unwrap()),
+        (Reason::PoolsOverlap, |it| it.spec.pools.push(it.spec.pools[0].clone())),
+        (Reason::NoMatchingNodes, |it| {
+            it.cluster.manage("elsewhere", "1.33", |_| false);
+            it.cluster.provider.pools.get_mut("elsewhere").unwrap().size = 2;
+        }),
+        (Reason::NameTaken, |it| {
+            let name = live_plan(it).pools[0].clone.clone().unwrap();
+            it.cluster.manage(&name, "1.34", |_| false);
+        }),
+    ];
+    for (reason, fault) in cases {
+        let mut sketch = store();
+        fault(&mut sketch);
+        assert_eq!(reasons(&live_plan(&sketch).blockers), [reason]);
+        let mut driver = begin(&sketch);
+        driver.ends(Phase::Blocked);
+        assert_eq!(driver.cluster.provider.made, [""; 0]);
+    }
+}
+
+#[test]
+fn a_snapshot_is_planned_from_the_labels_of_a_named_pool() {
+    let sketch = with_spec(
+        store(),
+        json!({"pools": OLD_POOLS.map(|name| entry(json!({"name": name}), json!({"to": {"image": "new"}})))}),
+    );
+    let plan = plan(&sketch);
+    assert_eq!((plan.blockers, plan.moves.len(), plan.pools.len()), (vec![], 7, 3));
+    assert!(plan.not_checked.iter().any(|note| note.starts_with("the providers")));
+    blocker(&store(), Reason::CloudError);
+}
+
+#[test]
+fn a_stranger_that_takes_the_clones_name_after_the_start_is_neither_adopted_nor_deleted() {
+    let (sketch, name) = (store(), live_plan(&store()).pools[0].clone.clone().unwrap());
+    let mut driver = begin(&sketch);
+    until_phase(&mut driver, Phase::Provisioning);
+    driver.cluster.manage(&name, "1.34", |_| false);
+    driver.cluster.provider.pools.get_mut(&name).unwrap().made_by =
+        Some(Owner { run: "other".into(), cloned_from: "old-a".into() });
+    driver.waits_for(Reason::NameTaken);
+    driver.steer(RUN, |spec| spec.abort = true);
+    driver.ends(Phase::Aborted);
+    assert_eq!(pools(&driver), ["old-a", "old-a-v1-34", "old-b", "old-c"]);
+}
+
+#[test]
+fn a_stock_out_stalls_in_the_providers_words_and_leaves_the_old_pool_untouched() {
+    let mut driver = begin(&store());
+    driver.cluster.provider.out_of_stock = Some("InsufficientInstanceCapacity".into());
+    assert_eq!(driver.waits_for(Reason::PoolFailed).message, "InsufficientInstanceCapacity");
+    assert!(driver.status(RUN).is_stalled() && driver.node("blue-0").controls == Default::default());
+    driver.cluster.provider.out_of_stock = None;
+    driver.cluster.provider.made.clone().iter().for_each(|pool| driver.cluster.launch(pool));
+    driver.ends(Phase::Done);
+}
+
+#[test]
+fn a_clone_that_was_scaled_down_before_it_was_held_is_enlarged_again() {
+    let mut driver = begin(&store());
+    driver.until(|driver| !driver.cluster.provider.made.is_empty());
+    let name = driver.cluster.provider.made[0].clone();
+    driver.cluster.provider.pools.get_mut(&name).unwrap().size = 0;
+    driver.cluster.delete_node(&format!("{name}-0").into());
+    driver.ends(Phase::Done);
+}
+
+#[test]
+fn deletion_waits_for_approval_and_one_that_fails_stops_no_other() {
+    let mut sketch = store();
+    sketch.spec.retire.as_mut().unwrap().require_approval = true;
+    sketch.cluster.provider.protected.insert("old-a".into());
+    let mut driver = begin(&sketch);
+    driver.waits_for(Reason::ApprovalNeeded);
+    assert_eq!((driver.phase(RUN), pools(&driver).len()), (Some(Phase::AwaitingApproval), 6));
+    driver.steer(RUN, |spec| spec.approvals.push(Approval { gate: Gate::Retire, by: None }));
+    assert!(driver.waits_for(Reason::PoolFailed).message.ends_with("deletion protection is on"));
+    assert_eq!((pools(&driver).len(), driver.status(RUN).irreversible), (4, true));
+    driver.steer(RUN, |spec| spec.rollback = true);
+    driver.settle();
+    driver.cluster.provider.protected.clear();
+    driver.ends(Phase::Done);
+    assert_eq!(pools(&driver), CLONES);
+}
+
+#[test]
+fn a_pool_is_not_deleted_under_a_pod_that_the_cache_does_not_show() {
+    let mut driver = begin_with(&store(), Faults { watch_lag: Span::seconds(20), ..Faults::default() });
+    until_phase(&mut driver, Phase::Retiring);
+    let mut pod = (*driver.pod("store-0")).clone();
+    (pod.key, pod.uid, pod.owner, pod.claims, pod.labels) =
+        (key("squatter"), "squatter".into(), None, vec![], Default::default());
+    pod.node = Some("blue-1".into());
+    let was_ordered = driver.cluster.provider.pools["old-b"].state == PoolState::Deleting;
+    driver.cluster.put(repot_core::model::Object::Pod(pod.into()));
+    driver.waits_for(Reason::NoController);
+    assert!(!was_ordered && pools(&driver).contains(&"old-b"));
+    driver.cluster.remove(Kind::Pod, key("squatter"));
+    driver.ends(Phase::Done);
+}
+
+#[test]
+fn a_pod_that_an_exception_leaves_goes_with_its_pool() {
+    let sketch = managed(blue().app(App::stateful("cache", 1).needs(0)));
+    assert_eq!(pools(&complete(&except(sketch, Reason::LoneStatefulReplica, Remedy::Leave))), CLONES);
+}
+
+#[test]
+fn an_owned_pool_is_kept_with_its_owners_steps_and_can_be_rolled_back_to() {
+    let mut sketch = store();
+    sketch.cluster.provider.pools.values_mut().for_each(|pool| pool.keeper = Some("Run eksctl.".into()));
+    assert!(reasons(&live_plan(&sketch).warnings).contains(&Reason::PoolOwned));
+    let mut driver = complete(&sketch);
+    assert_eq!((pools(&driver).len(), driver.status(RUN).pools[0].message.as_deref()), (6, Some("Run eksctl.")));
+    driver.steer(RUN, |spec| spec.rollback = true);
+    driver.ends(Phase::RolledBack);
+    assert_eq!((pools(&driver), may_grow(&driver)), (OLD_POOLS.into(), vec![true; 3]));
+    sketch.spec.retire.as_mut().unwrap().delete_owned = true;
+    assert_eq!(pools(&complete(&sketch)), CLONES);
+}
+
+#[test]
+fn updates_in_place_go_one_at_a_time_and_are_set_again_if_reverted() {
+    let mut sketch = managed(blue().app(App::deployment("web", 3)));
+    (sketch.spec.pools[0].strategy, sketch.cluster.provider.reverts) =
+        (serde_json::from_value(json!("InPlace")).unwrap(), 1);
+    let (mut driver, mut said) = (begin(&sketch), false);
+    driver.until(|driver| {
+        assert!(driver.cluster.provider.pools.values().filter(|pool| pool.state == PoolState::Updating).count() <= 1);
+        said |= driver.status(RUN).waits.iter().any(|wait| wait.finding.reason == Reason::VersionReverted);
+        driver.phase(RUN) == Some(Phase::Done)
+    });
+    assert!(said && driver.cluster.provider.pools.values().all(|pool| pool.version.as_deref() == Some("1.34")));
+    assert_eq!((pools(&driver), driver.checker().stops), (OLD_POOLS.into(), 0));
+}
+
+/// Each TiDB needs a node to itself, and every node has one.
+fn crowded_database(flavour: Flavour) -> Sketch {
+    let mut sketch = blue().database(&Sample::basic(flavour, "db").with(Component::Tidb, 3));
+    let apart = App::deployment("any", 1).label("app.kubernetes.io/component", "tidb").apart_by(HOSTNAME);
+    let mut term = apart.spec.anti_affinity[0].clone();
+    term.selector = "app.kubernetes.io/component=tidb".parse().ok();
+    let keep_apart = |spec: &mut std::sync::Arc<repot_core::model::PodSpec>| {
+        std::sync::Arc::make_mut(spec).anti_affinity = vec![term.clone()]
+    };
+    for object in sketch.cluster.world.objects() {
+        match object {
+            repot_core::model::Object::Pod(pod) if pod.key.name.contains("-tidb-") => {
+                drop(sketch.cluster.edit_pod(&pod, |pod| keep_apart(&mut pod.spec)))
+            }
+            repot_core::model::Object::Workload(mut set) if set.key.name.ends_with("-tidb") => {
+                keep_apart(&mut std::sync::Arc::make_mut(&mut set).template.as_mut().unwrap().spec);
+                sketch.cluster.put(repot_core::model::Object::Workload(set));
+            }
+            _ => {}
+        }
+    }
+    managed(sketch)
+}
+
+#[test]
+fn an_extra_tidb_with_no_room_starts_on_a_temporary_pool_that_nothing_else_lands_on() {
+    let sketch = crowded_database(Flavour::V1);
+    let plan = live_plan(&sketch);
+    let temporary: Vec<&Name> = plan.pools.iter().flat_map(|pool| &pool.temporary).collect();
+    assert_eq!(
+        (&plan.blockers, temporary.len(), plan.pools.iter().map(|pool| pool.nodes).sum::<u32>()),
+        (&vec![], 1, 3)
+    );
+    let mut driver = begin(&sketch);
+    driver.until(|driver| {
+        let nodes = driver.cluster.world.nodes().filter(|node| node.labels.has(POOL_LABEL, temporary[0]));
+        assert!(nodes.flat_map(|node| driver.cluster.pods_on(&node.name)).all(|pod| pod.key.name == "db-tidb-3"));
+        driver.phase(RUN) == Some(Phase::Soaking)
+    });
+    assert_eq!(&driver.cluster.provider.made[0], temporary[0]);
+    driver.run_for(Span::minutes(3));
+    assert_eq!(pools(&driver).len(), 6);
+    driver.steer(RUN, |spec| spec.rollback = true);
+    driver.ends(Phase::RolledBack);
+    assert_eq!(pools(&driver), OLD_POOLS);
+}
+
+#[test]
+fn a_pool_that_holds_only_a_suspended_database_is_cloned_at_size_zero_and_one_with_pods_out_of_scope_is_kept() {
+    let mut objects = Sample::basic(Flavour::V1, "db").objects();
+    objects[0]["spec"]["nodeSelector"] = json!({"pool": OLD});
+    objects[0]["spec"]["suspendAction"] = json!({"suspendStatefulSet": true});
+    let mut sketch = blue();
+    sketch.cluster.put(repot_core::wire::decode(Kind::TidbCluster, &objects[0].to_string()).unwrap());
+    assert!(live_plan(&managed(sketch)).pools.iter().all(|pool| pool.clone.is_some() && pool.nodes == 0));
+
+    let mut sketch = managed(blue().database(&Sample::basic(Flavour::V1, "db")));
+    sketch.spec.tidb.components = vec![Component::Tidb];
+    let driver = complete(&sketch);
+    assert!(
+        pools(&driver).len() == 6
+            && driver.status(RUN).pools[0].message.as_ref().is_some_and(|why| why.contains("still holds"))
+    );
+}
+
+#[test]
+fn through_crashes_and_lost_replies_no_pool_is_made_twice_leaked_or_deleted_while_occupied() {
+    for (seed, sketch) in
+        seeds(0..24).map(|seed| (seed, if seed % 4 == 3 { crowded_database(Flavour::V1) } else { store() }))
+    {
+        let mut driver = begin_with(&sketch, rough(seed));
+        driver.run_for(Span::seconds(fastrand::Rng::with_seed(seed).u64(..600)));
+        driver.steer(RUN, |spec| (spec.abort, spec.rollback) = (seed % 3 == 1, seed % 3 == 2));
+        driver.settle();
+        let (status, left) = (driver.status(RUN), pools(&driver));
+        assert_eq!(driver.checker().violations, [], "seed {seed}");
+        let is_reported =
+            |name: &Name| status.pools.iter().any(|it| it.pool.name == *name && it.state == PoolStage::Kept);
+        match driver.phase(RUN) {
+            Some(Phase::Done) => assert_eq!(left, CLONES, "seed {seed}"),
+            Some(Phase::RolledBack) => {
+                assert_eq!((left, may_grow(&driver)), (OLD_POOLS.into(), vec![true; 3]), "seed {seed}")
+            }
+            Some(Phase::Aborted) if status.irreversible => {
+                assert!(CLONES.iter().all(|clone| left.contains(clone)), "seed {seed}")
+            }
+            Some(Phase::Aborted) => {
+                let mut clones = driver.cluster.provider.pools.values().filter(|pool| pool.made_by.is_some());
+                assert!(
+                    clones.all(|pool| is_reported(&pool.id.name)) && may_grow(&driver) == [true; 3],
+                    "seed {seed}: {left:?}"
+                );
+            }
+            stuck => panic!("seed {seed} is stuck in {stuck:?}: {:#?}", driver.waits(RUN)),
+        }
+        assert!(driver.cluster.provider.made.iter().filter(|name| !name.contains("extra")).count() <= 3, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_crash_after_any_one_write_ends_with_the_clones_alone() {
+    let (sketch, faults) =
+        (store(), Faults { watch_lag: Span::millis(500), latency: Span::millis(50), ..Faults::default() });
+    let mut whole = begin_with(&sketch, faults.clone());
+    whole.ends(Phase::Done);
+    for write in 1..=whole.writes {
+        let mut driver = begin_with(&sketch, Faults { crash_after: Some(write), ..faults.clone() });
+        driver.ends(Phase::Done);
+        assert_eq!((pools(&driver), driver.cluster.provider.made.len()), (CLONES.into(), 3), "after write {write}");
+    }
+}

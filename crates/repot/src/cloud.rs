@@ -1,0 +1,155 @@
+//! The providers, as a rehearsal and a run use them.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use repot_api::cloud::{PoolId, PoolPlan};
+use repot_api::migration::{NodeMigrationSpec, PoolPair, Query};
+use repot_cloud::{CloudError, Clouds, Progress};
+use repot_core::cloud::{Candidate, Order, Pool, Survey, Vacancy, clone_name, is_clone_of_run};
+use repot_core::model::{Kind, Object};
+use repot_core::protocol::Outcome;
+use repot_core::wire;
+use tokio::sync::Semaphore;
+use tokio::time::{Duration, sleep};
+
+use crate::api::Api;
+use crate::cluster::ClusterError;
+use crate::probe::Prober;
+
+const CALLS_AT_ONCE: usize = 8;
+/// A plan waits throttling out. A run has its own pacing.
+const PAUSES: [Duration; 4] =
+    [Duration::from_millis(200), Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(6)];
+
+#[derive(Clone)]
+pub struct Providers {
+    api: Api,
+    clouds: Clouds,
+    slots: Arc<Semaphore>,
+}
+
+async fn patiently<T, F: Future<Output = Result<T, CloudError>>>(call: impl Fn() -> F) -> Result<T, String> {
+    for pause in PAUSES {
+        match call().await {
+            Err(CloudError::Passing(_)) => sleep(pause).await,
+            result => return result.map_err(|error| error.to_string()),
+        }
+    }
+    call().await.map_err(|error| error.to_string())
+}
+
+impl Providers {
+    pub fn new(api: Api) -> Self {
+        Self { clouds: Clouds::new(api.cluster().client.clone()), api, slots: Arc::new(Semaphore::new(CALLS_AT_ONCE)) }
+    }
+
+    pub async fn describe(&self, pool: &PoolId) -> Result<Option<Arc<Pool>>, CloudError> {
+        let _slot = self.slots.acquire().await;
+        Ok(self.clouds.describe(pool).await?.map(Arc::new))
+    }
+
+    /// For a run that has not started.
+    pub async fn survey(&self, run: &str, spec: &NodeMigrationSpec) -> Survey {
+        let mut survey = Survey::default();
+        for (index, pair) in spec.pools.iter().enumerate() {
+            let Some(query) = pair.from.query() else { continue };
+            let found = self.candidates(run, pair, &query).await;
+            let seen =
+                found.iter().flatten().flat_map(|(candidate, namesake)| [&candidate.pool].into_iter().chain(namesake));
+            survey.pools.extend(seen.map(|pool| (pool.id.clone(), pool.clone())));
+            survey
+                .entries
+                .insert(index, found.map(|found| found.into_iter().map(|(candidate, _)| candidate).collect()));
+        }
+        survey
+    }
+
+    /// Each with the pool that has its clone's name, if there is one.
+    async fn candidates(
+        &self,
+        run: &str,
+        pair: &PoolPair,
+        query: &Query,
+    ) -> Result<Vec<(Candidate, Option<Arc<Pool>>)>, String> {
+        let pools = patiently(|| self.clouds.find(query)).await?;
+        let each: Vec<_> = pools.into_iter().map(|pool| self.candidate(run, pair, Arc::new(pool))).collect();
+        stream::iter(each).buffered(CALLS_AT_ONCE).try_collect().await
+    }
+
+    async fn candidate(
+        &self,
+        run: &str,
+        pair: &PoolPair,
+        pool: Arc<Pool>,
+    ) -> Result<(Candidate, Option<Arc<Pool>>), String> {
+        if is_clone_of_run(run, &pool, &pair.to) {
+            return Ok((Candidate { pool, design: None }, None));
+        }
+        let clone = (!pair.is_in_place()).then(|| pool.id.home.pool(&clone_name(run, &pool.id, &pair.to)));
+        let design = patiently(|| self.clouds.design(&pool, &pair.to, clone.as_ref().map(|clone| &clone.name))).await;
+        let namesake = match &clone {
+            Some(clone) => patiently(|| self.describe(clone)).await?,
+            None => None,
+        };
+        Ok((Candidate { pool, design: Some(design) }, namesake))
+    }
+
+    /// For a run that has.
+    pub async fn look_again(&self, plans: &[PoolPlan]) -> Result<Survey, ClusterError> {
+        let ids: Vec<PoolId> = plans.iter().flat_map(PoolPlan::pools).collect();
+        let each: Vec<_> = ids.iter().map(|pool| patiently(move || self.describe(pool))).collect();
+        let pools: Vec<_> =
+            stream::iter(each).buffered(CALLS_AT_ONCE).try_collect().await.map_err(ClusterError::Provider)?;
+        Ok(Survey {
+            pools: pools.into_iter().flatten().map(|pool| (pool.id.clone(), pool)).collect(),
+            ..Survey::default()
+        })
+    }
+
+    /// `may_write` is asked last, since the look at the pool may take a while.
+    pub async fn order(
+        &self,
+        pool: &PoolId,
+        order: &Order,
+        vacancy: Option<&Vacancy>,
+        may_write: impl Fn() -> Result<(), Outcome>,
+    ) -> Outcome {
+        let _slot = self.slots.acquire().await;
+        let objection = match vacancy {
+            Some(vacancy) => self.objection(pool, vacancy).await,
+            None => Ok(None),
+        };
+        match (objection, may_write()) {
+            (Err(why), _) => Outcome::Unknown(format!("it cannot be looked at afresh: {why}")),
+            (Ok(Some(why)), _) => Outcome::Unknown(why),
+            (_, Err(refusal)) => refusal,
+            _ => match self.clouds.order(pool, order).await {
+                Ok(Progress::Done) => Outcome::Done(Default::default()),
+                Ok(Progress::Pending) => Outcome::Stale,
+                Err(CloudError::Refused(why)) => Outcome::Refused(why),
+                Err(CloudError::Passing(why)) => Outcome::Unknown(why),
+            },
+        }
+    }
+
+    async fn objection(&self, id: &PoolId, vacancy: &Vacancy) -> Result<Option<String>, String> {
+        let Some(pool) = self.clouds.describe(id).await.map_err(|error| error.to_string())? else { return Ok(None) };
+        let is_member = |object| match object {
+            Object::Node(node) if pool.nodes.matches(&node.labels) => Some(node),
+            _ => None,
+        };
+        let nodes = self.read(Kind::Node, is_member).await?;
+        let names: Vec<_> = nodes.iter().map(|node| node.name.clone()).collect();
+        let pods = Prober::occupants(&self.api, &names).await.map_err(|error| error.to_string())?;
+        let attachment = |object| if let Object::Attachment(it) = object { Some(it) } else { None };
+        Ok(vacancy.objection(&pool, &nodes, &pods, &self.read(Kind::VolumeAttachment, attachment).await?))
+    }
+
+    async fn read<T>(&self, kind: Kind, pick: impl Fn(Object) -> Option<T>) -> Result<Vec<T>, String> {
+        let mut found = Vec::new();
+        let listed =
+            self.api.cluster().list(kind, |json| wire::decode(kind, json.get()).map(|it| found.extend(pick(it)))).await;
+        listed.map(|_| found).map_err(|error| error.to_string())
+    }
+}
