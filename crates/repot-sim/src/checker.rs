@@ -182,15 +182,17 @@ impl Checker {
         }
     }
 
-    /// The old nodes stay fenced and are empty, unless the run was aborted. Nothing else of the run's is left.
+    /// The old nodes stay fenced and are empty, unless the run was aborted before it deleted any. Nothing else of the
+    /// run's is left.
     pub fn check_end(&mut self, cluster: &Cluster, outcome: Outcome) {
         let world = &cluster.world;
+        let is_undone = outcome == Outcome::Aborted && !world.migrations().any(|run| run.status.irreversible);
         for node in world.nodes() {
             let (controls, before) = (&node.controls, self.untouched.get(&node.name).cloned().unwrap_or_default());
             let own_taints = |controls: &NodeControls| {
                 controls.taints.iter().filter(|t| !t.key.starts_with("node.")).cloned().collect::<Vec<_>>()
             };
-            let clean = if self.old.matches(&node.labels) && outcome != Outcome::Aborted {
+            let clean = if self.old.matches(&node.labels) && !is_undone {
                 let spec = world.migrations().find_map(|run| run.spec.as_ref().ok());
                 let component = |pod: &Pod| Identity::of(world, pod).map(|(_, own)| own.component);
                 let may_stay = |pod: &Pod| {

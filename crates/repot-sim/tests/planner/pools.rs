@@ -4,7 +4,7 @@ use repot_api::migration::{Approval, Gate, Phase, PoolStage, Remedy};
 use repot_api::tidb::Component;
 use repot_api::{Name, Reason, Span};
 use repot_core::cloud::{Owner, PoolState};
-use repot_core::model::{HOSTNAME, Kind};
+use repot_core::model::{HOSTNAME, Kind, ZONE};
 use repot_sim::cluster::POOL_LABEL;
 use repot_sim::driver::Faults;
 use repot_sim::sketch::{App, OLD, Sketch};
@@ -44,12 +44,15 @@ fn blue() -> Sketch {
 }
 
 fn store() -> Sketch {
-    managed(blue().app(App::stateful("store", 3).apart_by(HOSTNAME).max_unavailable(1)).app(App::deployment("web", 4)))
+    let members = App::stateful("store", 3).disks_tied_to(ZONE).apart_by(HOSTNAME).max_unavailable(1);
+    managed(blue().app(members).app(App::deployment("web", 4)))
 }
 
 fn live_plan(sketch: &Sketch) -> Rehearsal {
-    let scenario = Scenario::surveyed(&mut sketch.cluster.clone(), RUN, &sketch.spec);
-    rehearse(sketch.cluster.world.clone(), &RUN.into(), &sketch.spec, scenario)
+    let mut cluster = sketch.seeded(0);
+    cluster.advance(cluster.now + Span::seconds(25));
+    let scenario = Scenario::surveyed(&mut cluster, RUN, &sketch.spec);
+    rehearse(cluster.world, &RUN.into(), &sketch.spec, scenario)
 }
 
 /// Without the hash.

@@ -118,7 +118,7 @@ fn a_wrong_value_gets_its_line_and_its_field() {
         ("8080", "'8080'", "line 16: spec.workloads[0].health.http.port: expected a whole number, found the quoted"),
         ("8080", "010", "line 16: spec.workloads[0].health.http.port: expected a whole number, found `010`"),
         ("8080", "0", "line 16: spec.workloads[0].health.http.port: must be from 1 to 65535"),
-        ("pool=blue", "'pool: blue'", "line 7: spec.pools[0].from.nodes(): `pool: blue` is not a label key"),
+        ("pool=blue", "'pool: blue'", "line 7: spec.pools[0].from.selector: `pool: blue` is not a label key"),
         ("app=web", "{app: web}", "line 19: spec.workloads[1].selector: expected text, found a map"),
         ("app=web", "!web", "line 19: `!web` reads as a YAML tag: if it is text, quote it"),
         ("app=web", "{{ .Values.app }}", "line 19: a key is not plain text"),
