@@ -2,7 +2,9 @@
 //!
 //! No credential is looked for until a pool of that provider is first asked about.
 
+mod aws;
 mod error;
+mod http;
 
 use std::sync::Arc;
 
