@@ -42,6 +42,11 @@ impl Authority {
         })
     }
 
+    /// As a kubeconfig's `certificate-authority-data`.
+    pub(crate) fn data(&self) -> String {
+        BASE64_STANDARD.encode(self.0.pem())
+    }
+
     pub(crate) fn acceptor(&self, names: Vec<String>, clients: Clients) -> Result<TlsAcceptor> {
         let (certificate, key) = self.issue(names)?;
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());

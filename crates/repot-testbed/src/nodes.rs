@@ -25,6 +25,7 @@ pub struct NodeSpec {
     taints: Vec<Value>,
     kubelet_version: String,
     attach_limit: Option<u32>,
+    provider_id: Option<String>,
 }
 
 impl NodeSpec {
@@ -38,6 +39,7 @@ impl NodeSpec {
             taints,
             kubelet_version: "v1.34.3".into(),
             attach_limit: None,
+            provider_id: None,
         };
         let node = node.label(HOST, name).label(ZONE, zone).label("pool", pool);
         node.label("kubernetes.io/os", "linux").label("kubernetes.io/arch", "amd64").cpu("16").memory("64Gi").pods(110)
@@ -81,7 +83,12 @@ impl NodeSpec {
         self
     }
 
-    fn node(&self, kubelet: SocketAddr) -> Value {
+    pub fn provider_id(mut self, id: &str) -> Self {
+        self.provider_id = Some(id.into());
+        self
+    }
+
+    pub(crate) fn node(&self, kubelet: SocketAddr) -> Value {
         json!({
             "metadata": {
                 "name": self.name,
@@ -89,7 +96,7 @@ impl NodeSpec {
                 // The attach-detach controller ignores nodes without this.
                 "annotations": {"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
             },
-            "spec": {"taints": self.taints},
+            "spec": {"taints": self.taints, "providerID": self.provider_id},
             "status": {
                 "capacity": self.resources,
                 "allocatable": self.resources,
@@ -101,7 +108,7 @@ impl NodeSpec {
         })
     }
 
-    fn csi_node(&self) -> Value {
+    pub(crate) fn csi_node(&self) -> Value {
         let mut driver = json!({"name": DISK_DRIVER, "nodeID": self.name, "topologyKeys": [ZONE]});
         if let Some(count) = self.attach_limit {
             driver["allocatable"] = json!({"count": count});
