@@ -3,8 +3,12 @@
 //! No credential is looked for until a pool of that provider is first asked about.
 
 mod aws;
+mod crossplane;
 mod error;
+mod gke;
 mod http;
+mod objects;
+mod taints;
 
 use std::sync::Arc;
 
@@ -70,9 +74,14 @@ impl Clouds {
             Home::AutoScaling { .. } => Err(CloudError::Refused("Auto Scaling".into())),
 
             // ------------------------------------------------------------
-            Home::Gke { .. } => Err(CloudError::Refused("GKE".into())),
+            Home::Gke { project, location, cluster } => {
+                let access = gke::Access::from_environment()?;
+                Ok(Arc::new(gke::Gke::new(access, project, location, cluster, self.cluster.clone())))
+            }
 
-            Home::Crossplane { .. } => Err(CloudError::Refused("Crossplane".into())),
+            Home::Crossplane { kind, kubeconfig } => {
+                Ok(Arc::new(crossplane::Crossplane::new(*kind, kubeconfig.clone(), self.cluster.clone())))
+            }
         }
     }
 

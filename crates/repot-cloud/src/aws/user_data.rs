@@ -198,7 +198,9 @@ mod tests {
         for (before, after) in [
             (
                 "bootstrap.sh blue --kubelet-extra-args '--node-labels=id=${ID},pool=blue,app=blue' # é".into(),
-                format!("bootstrap.sh blue --kubelet-extra-args '--node-labels={MARKS},id=${{ID}},pool=green,app=blue' # é"),
+                format!(
+                    "bootstrap.sh blue --kubelet-extra-args '--node-labels={MARKS},id=${{ID}},pool=green,app=blue' # é"
+                ),
             ),
             (
                 "flags:\n- \"--node-labels=alpha.eksctl.io/nodegroup-name=blue\"\n".into(),
@@ -231,7 +233,8 @@ mod tests {
     #[test]
     fn taints_are_read_from_flags_and_tables() {
         let text = format!("--register-with-taints=a=b:NoSchedule,$MORE\n{TAINT_TABLE}\nc = [\":NoExecute\"]\n");
-        let found: Vec<_> = taints(&STANDARD.encode(text)).into_iter().map(|it| [it.key, it.value, it.effect]).collect();
+        let found: Vec<_> =
+            taints(&STANDARD.encode(text)).into_iter().map(|it| [it.key, it.value, it.effect]).collect();
         assert_eq!(found, [["a", "b", "NoSchedule"], ["c", "", "NoExecute"]]);
     }
 }

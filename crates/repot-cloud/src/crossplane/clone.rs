@@ -1,0 +1,187 @@
+//! The objects that make up a clone.
+
+use std::collections::BTreeMap;
+
+use repot_api::cloud::OWNER_TAG;
+use repot_api::marks::CLONED_FROM;
+use repot_api::{Labels, Name};
+use repot_core::cloud::{Cloning, Objection, Owner};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::group::{GROUP_LABEL, Group, OVERRIDES, SIZE_LENT, UNFINISHED};
+use super::managed::{Managed, PAUSED, items, put, text};
+use super::template;
+use crate::aws::labels::{Renaming, overlay};
+use crate::aws::user_data;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Recipe {
+    /// For a NodeGroup on an AMI of EKS's choosing.
+    pub version: Option<Name>,
+    pub ami_type: Option<Name>,
+    /// The LaunchTemplate objects to copy, each with its copy's AMI. Any other template is shared.
+    pub templates: BTreeMap<Name, Option<String>>,
+}
+
+pub(super) struct Blueprint {
+    pub group: Value,
+    pub templates: Vec<Value>,
+    /// The node labels that it has anew or with another value.
+    pub labels: Labels,
+}
+
+/// Where a temporary clone is confined to.
+pub(super) struct Place {
+    pub zone: Name,
+    pub subnets: Vec<Name>,
+}
+
+pub(super) fn subnets(group: &Group) -> Vec<&str> {
+    let spec = group.object.spec();
+    let joined = text(&spec["vpcZoneIdentifier"]).into_iter().flat_map(|list| list.split(',').map(str::trim));
+    items(&spec["subnets"]).filter_map(text).chain(joined).collect()
+}
+
+/// `sources` are the objects that the recipe names, in its order.
+pub(super) fn blueprint(
+    old: &Group,
+    sources: &[&Managed],
+    name: &str,
+    cloning: &Cloning,
+    recipe: &Recipe,
+    place: Option<&Place>,
+) -> Result<Blueprint, Objection> {
+    let renaming = Renaming { old: old.object.name_at_aws(), new: name };
+    let (mut spec, mut labels, mut templates) = (old.object.spec().clone(), Labels::default(), Vec::new());
+    for (index, source) in sources.iter().enumerate() {
+        let copy = if index == 0 { name.to_owned() } else { format!("{name}-{}", index + 1) };
+        let field = if old.is_managed() { "name" } else { "launchTemplateName" };
+        for reference in old.references().iter().filter(|reference| template::is_among(source, &reference.keys)) {
+            spec.pointer_mut(&reference.at).into_iter().for_each(|it| *it = json!({field: copy, "version": "1"}));
+        }
+        let (template, own_labels) = template_copy(old, source, &copy, cloning, recipe, renaming)?;
+        labels = overlay(&labels, &own_labels);
+        templates.push(template);
+    }
+    let instance_type = cloning.target.instance_type.as_ref();
+    let has_types = !old.instance_types().is_empty();
+    let mut tags = tags_for_copy(&old.tags(), &cloning.owner, renaming);
+    if old.is_managed() {
+        labels = overlay(&labels, &renaming.changes(&old.labels())).with(GROUP_LABEL, Some(name));
+        let own = Labels::deserialize(&spec["labels"]).unwrap_or_default();
+        put(&mut spec, "", "labels", json!(renaming.apply(&own)));
+        put(&mut spec, "", "tags", json!(tags));
+        put(&mut spec, "", "version", json!(recipe.version));
+        put(&mut spec, "", "amiType", json!(recipe.ami_type));
+        put(&mut spec, "", "releaseVersion", Value::Null);
+        if !old.references().is_empty() {
+            ["diskSize", "remoteAccess"].into_iter().for_each(|field| put(&mut spec, "", field, Value::Null));
+        }
+        if let Some(wanted) = instance_type.filter(|_| has_types || !names_a_type(sources)) {
+            put(&mut spec, "", "instanceTypes", json!([wanted]));
+        }
+    } else {
+        if cloning.temporary.is_some() {
+            tags = tags.iter().filter(|(key, _)| !key.starts_with("k8s.io/cluster-autoscaler/")).map(owned).collect();
+        }
+        let propagates = |key: &str| items(&spec["tags"]).any(|it| it["key"] == key && it["propagateAtLaunch"] == true);
+        let tags = tags.iter().map(|(key, it)| json!({"key": key, "value": it, "propagateAtLaunch": propagates(key)}));
+        let tags = tags.collect();
+        put(&mut spec, "", "tags", tags);
+        if let (Some(wanted), Some(overrides)) = (instance_type, spec.pointer_mut(OVERRIDES)) {
+            *overrides = json!([{"instanceType": wanted}]);
+        }
+    }
+    if let Some(place) = place {
+        confine(&mut spec, old, place);
+    }
+    let is_size_lent = set_sizes(&mut spec, old, cloning);
+    let mut group = old.object.copy(name, &cloning.owner, spec);
+    // The group comes first, so that nothing of the clone's exists without it.
+    let marks = [(UNFINISHED, !templates.is_empty()), (PAUSED, !templates.is_empty()), (SIZE_LENT, is_size_lent)];
+    for (mark, _) in marks.into_iter().filter(|(_, is_set)| *is_set) {
+        put(&mut group, "/metadata/annotations", mark, json!("true"));
+    }
+    Ok(Blueprint { group, templates, labels })
+}
+
+fn owned((key, value): (&Name, &Name)) -> (Name, Name) {
+    (key.clone(), value.clone())
+}
+
+fn names_a_type(templates: &[&Managed]) -> bool {
+    templates.iter().any(|it| text(&template::data(it)["instanceType"]).is_some())
+}
+
+/// Returns whether the desired size is only lent. Without one, the provider would start the group at its minimum.
+fn set_sizes(spec: &mut Value, old: &Group, cloning: &Cloning) -> bool {
+    let (nodes, is_temporary) = (cloning.nodes, cloning.temporary.is_some());
+    let limit = |field| old.limit(field).filter(|_| !is_temporary).unwrap_or(nodes);
+    let (at, desired) = old.size_fields();
+    if old.is_managed() {
+        put(spec, "", "scalingConfig", json!({}));
+    }
+    put(spec, at, "minSize", json!(limit("minSize").min(nodes)));
+    put(spec, at, "maxSize", json!(limit("maxSize").max(nodes).max(old.is_managed().into())));
+    put(spec, at, desired, json!(nodes));
+    old.is_managed() && !is_temporary && old.asked_size().is_none()
+}
+
+fn confine(spec: &mut Value, old: &Group, place: &Place) {
+    if old.is_managed() {
+        put(spec, "", "subnets", json!(place.subnets));
+        ["subnetRefs", "subnetSelector"].into_iter().for_each(|field| put(spec, "", field, Value::Null));
+    } else {
+        put(spec, "", "vpcZoneIdentifier", json!(place.subnets.join(",")));
+        put(spec, "", "availabilityZones", json!([place.zone]));
+    }
+}
+
+fn tags_for_copy(tags: &Labels, owner: &Owner, renaming: Renaming) -> Labels {
+    let is_owners = |key: &str| ["aws:", "crossplane-", "repot.dev/"].iter().any(|start| key.starts_with(start));
+    let names_pool = |key: &str, value: &str| renaming.is_in(key, value) || (key == "Name" && value == renaming.old);
+    let kept = tags.iter().filter(|(key, _)| !is_owners(key));
+    let kept = kept.map(|(key, value)| (key.as_str(), if names_pool(key, value) { renaming.new } else { value }));
+    kept.chain([(OWNER_TAG, owner.run.as_str()), (CLONED_FROM, &owner.cloned_from)]).collect()
+}
+
+/// The provider never updates a template, so a new AMI needs a new object.
+fn template_copy(
+    old: &Group,
+    source: &Managed,
+    name: &str,
+    cloning: &Cloning,
+    recipe: &Recipe,
+    renaming: Renaming,
+) -> Result<(Value, Labels), Objection> {
+    let (mut spec, target, data) = (source.spec().clone(), &cloning.target, "/launchTemplateData");
+    let before = template::data(source);
+    let user_data = user_data::for_clone(text(&before["userData"]), target.user_data.as_deref(), renaming)?;
+    put(&mut spec, "", "launchTemplateName", json!(name));
+    put(&mut spec, data, "userData", json!(user_data.encoded));
+    put(&mut spec, data, "imageID", json!(recipe.templates.get(&source.metadata.name)));
+    // EKS refuses a type in both the group and its template.
+    let holds_type = !old.is_managed() || (old.instance_types().is_empty() && names_a_type(&[source]));
+    if let Some(wanted) = target.instance_type.as_ref().filter(|_| holds_type) {
+        put(&mut spec, data, "instanceType", json!(wanted));
+    }
+    let retagged = |list: &Value| {
+        let tags = items(list).filter_map(|tag| Some((tag["key"].as_str()?, tag["value"].as_str().unwrap_or(""))));
+        let tags = tags_for_copy(&tags.collect(), &cloning.owner, renaming);
+        tags.iter().map(|(key, value)| json!({"key": key, "value": value})).collect::<Value>()
+    };
+    let tags = retagged(&spec["tags"]);
+    put(&mut spec, "", "tags", tags);
+    if let Some(Value::Array(lists)) = spec.pointer_mut("/tagSpecifications") {
+        for list in lists {
+            let tags = retagged(&list["tags"]);
+            put(list, "", "tags", tags);
+        }
+    }
+    let mut copy = source.copy(name, &cloning.owner, spec);
+    // Other objects find a template by its labels, and must not find this one.
+    put(&mut copy, "/metadata", "labels", Value::Null);
+    Ok((copy, user_data.labels))
+}

@@ -1,0 +1,214 @@
+//! What a group would be at a target, and what stands in the way.
+
+use repot_api::migration::Target;
+use repot_api::{Name, Reason};
+use repot_core::cloud::{Design, Difference, Objection};
+use repot_core::model::Version;
+
+use super::clone::Recipe;
+use super::group::Group;
+use super::managed::{Managed, text};
+use super::template;
+use crate::aws::flavour::{Family, Flavour};
+use crate::aws::user_data;
+
+const BY_HAND: &str = "Make the new group yourself, and give both groups by selector";
+const LAST_OF_AL2: Version = Version { major: 1, minor: 32 };
+
+pub(super) fn objection(reason: Reason, message: impl Into<String>, fix: &str) -> Objection {
+    Objection { reason, message: message.into(), fix: fix.into() }
+}
+
+/// A design in the making. The AMIs of its templates are chosen apart, since that may need AWS.
+pub(super) struct Draft<'a> {
+    group: &'a Group,
+    target: &'a Target,
+    pub sources: Vec<&'a Managed>,
+    pub recipe: Recipe,
+    pub design: Design,
+}
+
+impl<'a> Draft<'a> {
+    pub fn in_place(group: &'a Group, target: &'a Target) -> Self {
+        let mut draft = Self::new(group, target);
+        if draft.has_own_image() && !draft.design.differences.is_empty() {
+            let message = "with a custom AMI the provider overwrites `version`, so setting it does nothing";
+            draft.design.objections.push(objection(Reason::CannotClone, message, "Use `strategy: BlueGreen`"));
+        }
+        draft.check_image_type();
+        draft
+    }
+
+    pub fn of_clone(group: &'a Group, templates: &'a [Managed], target: &'a Target, server: Option<Version>) -> Self {
+        let mut draft = Self::new(group, target);
+        let mut unknown = Vec::new();
+        for reference in group.references() {
+            match reference.resolve(&group.object, templates) {
+                Ok(found) => draft.sources.push(found),
+                Err(why) => unknown.push(why),
+            }
+        }
+        draft.sources.sort_by_key(|source| &source.metadata.name);
+        draft.sources.dedup_by_key(|source| source.metadata.name.clone());
+        for source in &draft.sources {
+            draft.recipe.templates.insert(source.metadata.name.clone(), image(source).map(String::from));
+        }
+        draft.check_templates(unknown);
+        draft.check_group();
+        draft.note_type_and_user_data();
+        if draft.has_own_image() {
+            (draft.recipe.version, draft.recipe.ami_type) = (None, None);
+        } else {
+            draft.check_image_type();
+            let wanted = draft.recipe.version.as_deref().and_then(Version::parse);
+            if let Some(server) = server.filter(|server| Some(*server) != wanted) {
+                let message = format!("EKS makes a node group only at the cluster's version, which is {server}");
+                draft.design.objections.push(objection(Reason::VersionSkew, message, "Set `to.version` to that"));
+            }
+        }
+        draft
+    }
+
+    fn new(group: &'a Group, target: &'a Target) -> Self {
+        let spec = group.object.spec();
+        let current = group.version().or(text(&spec["version"]));
+        let version = target.version.as_deref().or(current).map(Name::from);
+        let recipe = Recipe { version, ami_type: text(&spec["amiType"]).map(Name::from), ..Recipe::default() };
+        let design = Design { version: recipe.version.clone(), ..Design::default() };
+        let mut draft = Self { group, target, sources: Vec::new(), recipe, design };
+        if let Some((current, wanted)) = current.zip(target.version.as_deref()) {
+            draft.differ("version", current, wanted);
+        }
+        draft
+    }
+
+    pub fn differ(&mut self, field: &str, from: &str, to: &str) {
+        if from != to {
+            self.design.differences.push(Difference { field: field.into(), from: from.into(), to: to.into() });
+        }
+    }
+
+    fn cannot(&mut self, message: impl Into<String>) {
+        self.design.objections.push(objection(Reason::CannotClone, message, BY_HAND));
+    }
+
+    pub fn has_own_image(&self) -> bool {
+        let is_custom = self.group.object.spec()["amiType"] == "CUSTOM";
+        !self.group.is_managed() || is_custom || self.sources.iter().any(|source| image(source).is_some())
+    }
+
+    /// Whether only AWS can tell which AMI the target means.
+    pub fn needs_aws(&self) -> bool {
+        let is_other_version = self.target.version.as_deref().is_some_and(|it| Some(it) != self.group.version());
+        self.has_own_image() && self.target.image.as_ref().map_or(is_other_version, |it| !it.starts_with("ami-"))
+    }
+
+    /// Takes `to.image` at its word, if that is an AMI's ID.
+    pub fn take_given_image(&mut self) {
+        let Some(id) = self.target.image.as_ref().filter(|_| self.has_own_image()) else { return };
+        if self.sources.len() > 1 {
+            self.cannot("it has several launch templates, and one AMI cannot suit them all");
+        }
+        for source in self.sources.clone() {
+            self.differ("image", image(source).unwrap_or("none"), id);
+            self.recipe.templates.insert(source.metadata.name.clone(), Some(id.clone()));
+        }
+        self.design.not_checked.push(format!("Whether {id} exists, and suits the version and the user data"));
+    }
+
+    fn check_templates(&mut self, unknown: Vec<String>) {
+        let target = self.target;
+        let needs_type = target.instance_type.is_some() && self.group.instance_types().is_empty();
+        let has_none = self.group.references().is_empty();
+        if has_none && (self.has_own_image() || target.user_data.is_some()) {
+            self.cannot("it has no launch template");
+        }
+        for why in unknown {
+            match self.has_own_image() || needs_type || target.user_data.is_some() {
+                true => self.cannot(why),
+                false => self.design.not_checked.push(format!("The template that the clone shares: {why}")),
+            }
+        }
+        for source in self.sources.iter().filter(|source| source.metadata.generation > 1) {
+            let name = &source.metadata.name;
+            let doubt =
+                format!("Whether the LaunchTemplate {name} is at AWS as its spec says: the provider applies no edit");
+            self.design.not_checked.push(doubt);
+        }
+    }
+
+    fn check_group(&mut self) {
+        let (group, spec) = (self.group, self.group.object.spec());
+        if !group.object.may("Create") || !group.object.may("Update") {
+            self.cannot("its management policies do not let Crossplane create and update it");
+        }
+        let is_weighted = group.overrides().any(|it| text(&it["weightedCapacity"]).is_some_and(|it| it != "1"));
+        if is_weighted || text(&spec["desiredCapacityType"]).is_some_and(|it| it != "units") {
+            self.cannot("its capacity is not a count of nodes");
+        }
+        if self.target.instance_type.is_some() && self.sources.len() > 1 {
+            self.cannot("it has several launch templates, and one instance type cannot suit them all");
+        }
+        if group.zones().len() > 1 {
+            let doubt = "Zone rebalancing, which Crossplane cannot suspend: AWS may stop a node of an uneven group";
+            self.design.not_checked.push(doubt.into());
+        }
+        let composed = [("role", "nodeRole"), ("subnets", "subnet")].into_iter().filter(|(_, field)| {
+            group.object.metadata.controller().is_some()
+                && spec[format!("{field}Selector")]["matchControllerRef"] == true
+        });
+        let role = text(&spec["nodeRole"]).unwrap_or_default();
+        let words = |(what, _)| if what == "role" { format!("role {role}") } else { "its composite's subnets".into() };
+        self.design.borrowed = composed.map(words).collect();
+    }
+
+    fn note_type_and_user_data(&mut self) {
+        let data = |field| self.sources.iter().filter_map(move |source| text(&template::data(source)[field]));
+        let own = self.group.instance_types();
+        let types = if own.is_empty() { data("instanceType").collect() } else { own }.join(", ");
+        let is_given = |wanted: &String| data("userData").any(|old| user_data::is_text(old, wanted));
+        if self.target.user_data.as_ref().is_some_and(|wanted| !is_given(wanted)) {
+            self.differ("userData", "its own", "the target's");
+        }
+        if let Some(wanted) = &self.target.instance_type {
+            self.differ("instanceType", &types, wanted);
+        }
+    }
+
+    /// For a NodeGroup whose AMI EKS chooses.
+    fn check_image_type(&mut self) {
+        let before = self.recipe.ami_type.clone().unwrap_or_default();
+        let old = Flavour::of_ami_type(&before);
+        let wanted =
+            self.target.image.as_ref().map(|it| (it, Flavour::wanted(it, old.unwrap_or(Flavour::plain(false)))));
+        let unusable = |message: String, fix| objection(Reason::ImageUnusable, message, fix);
+        let new = match wanted {
+            None => old,
+            Some((_, Some(new))) => {
+                self.differ("amiType", &before, &new.ami_type());
+                self.recipe.ami_type = Some(new.ami_type().into());
+                Some(new)
+            }
+            Some((image, None)) => {
+                let message = format!("EKS chooses this group's AMI, and `{image}` is no AMI type or family for it");
+                return self
+                    .design
+                    .objections
+                    .push(unusable(message, "Give an AMI type such as AL2023_x86_64_STANDARD"));
+            }
+        };
+        let Some((old, new)) = old.zip(new) else { return };
+        let has_user_data = self.sources.iter().any(|source| text(&template::data(source)["userData"]).is_some());
+        if old.family != new.family && has_user_data && self.target.user_data.is_none() {
+            let message = format!("its user data is for {}, so {} nodes would never join", old.family, new.family);
+            self.design.objections.push(unusable(message, "Give new user data as `to.userData`"));
+        }
+        if new.family == Family::Al2 && self.recipe.version.as_deref().and_then(Version::parse) > Some(LAST_OF_AL2) {
+            self.design.objections.push(unusable("AL2 ends at 1.32".into(), "Clone it with `to.image: AL2023`"));
+        }
+    }
+}
+
+pub(super) fn image(template: &Managed) -> Option<&str> {
+    text(&template::data(template)["imageID"])
+}

@@ -1,0 +1,74 @@
+//! LaunchTemplate objects, and the places where a group refers to them.
+
+use repot_api::Name;
+use serde_json::Value;
+
+use super::group::OVERRIDES;
+use super::managed::{Managed, count, items, text};
+
+pub(super) const TEMPLATES: &str = "/apis/ec2.aws.crossplane.io/v1alpha1/launchtemplates";
+
+#[derive(Debug)]
+pub(super) struct Reference {
+    /// A JSON pointer into the group's parameters.
+    pub at: String,
+    /// `id/ID`, `name/NAME` or both.
+    pub keys: Vec<Name>,
+    version: Option<Name>,
+}
+
+fn keys(id: Option<&str>, name: Option<&str>) -> Vec<Name> {
+    let keys = [id.map(|id| format!("id/{id}")), name.map(|name| format!("name/{name}"))];
+    keys.into_iter().flatten().map(Name::from).collect()
+}
+
+/// Among a group's belongings, it says where the names hold.
+pub(super) fn region_key(object: &Managed) -> Name {
+    format!("region/{}", object.region()).into()
+}
+
+pub(super) fn references(parameters: &Value) -> Vec<Reference> {
+    let overrides = parameters.pointer(OVERRIDES).into_iter().flat_map(items).enumerate();
+    let overrides = overrides.map(|(index, _)| format!("{OVERRIDES}/{index}/launchTemplateSpecification"));
+    let main = ["/launchTemplate", "/mixedInstancesPolicy/launchTemplate/launchTemplateSpecification"];
+    let reference = |at: String| {
+        let found = parameters.pointer(&at)?;
+        let either = |one: &str, other: &str| text(&found[one]).or(text(&found[other]));
+        let keys = keys(either("id", "launchTemplateID"), either("name", "launchTemplateName"));
+        (!keys.is_empty()).then(|| Reference { at, keys, version: text(&found["version"]).map(Name::from) })
+    };
+    main.into_iter().map(String::from).chain(overrides).filter_map(reference).collect()
+}
+
+pub(super) fn is_among(template: &Managed, wanted: &[Name]) -> bool {
+    let id = text(&template.observed()["launchTemplate"]["launchTemplateID"]);
+    let name = text(&template.spec()["launchTemplateName"]).unwrap_or(template.name_at_aws());
+    keys(id, Some(name)).iter().any(|key| wanted.contains(key))
+}
+
+pub(super) fn data(template: &Managed) -> &Value {
+    &template.spec()["launchTemplateData"]
+}
+
+/// Further versions are objects of their own, or were made outside Crossplane.
+pub(super) fn has_one_version(template: &Managed) -> bool {
+    count(&template.observed()["launchTemplate"]["latestVersionNumber"]).is_none_or(|latest| latest == 1)
+}
+
+impl Reference {
+    /// The object that tells what `group` launches. An object tells only its template's first version.
+    pub fn resolve<'a>(&self, group: &Managed, templates: &'a [Managed]) -> Result<&'a Managed, String> {
+        let name = self.keys.last().and_then(|key| key.split_once('/')).map_or("", |(_, name)| name);
+        let found = templates.iter().find(|template| template.is_beside(group) && is_among(template, &self.keys));
+        let found = found.ok_or_else(|| format!("its launch template {name} is no LaunchTemplate object"))?;
+        let number = |field: &str| count(&found.observed()["launchTemplate"][field]).unwrap_or(1).to_string();
+        let version = match self.version.as_deref() {
+            None | Some("$Default") => number("defaultVersionNumber"),
+            Some("$Latest") => number("latestVersionNumber"),
+            Some(version) => version.into(),
+        };
+        let later =
+            || format!("it uses version {version} of the launch template {name}, whose object tells only version 1");
+        Some(found).filter(|_| version == "1").ok_or_else(later)
+    }
+}

@@ -1,0 +1,98 @@
+//! The ComputeClass rules that name pools. The autoscaler grows no pool for a class whose rules leave it out.
+
+use repot_api::Reason;
+use repot_core::cloud::{Design, Difference, Objection};
+use serde_json::{Value, json};
+
+use crate::objects::{Metadata, Objects, Write, Written, view};
+use crate::{CloudError, Progress};
+
+const CLASSES: &str = "/apis/cloud.google.com/v1/computeclasses";
+
+#[derive(Clone, Copy)]
+pub(super) enum Edit<'a> {
+    Add {
+        beside: &'a str,
+        pool: &'a str,
+    },
+    /// A rule that names no other pool is left as it is: an empty one would match every machine.
+    Remove(&'a str),
+}
+
+/// A JSON patch. Rules have no names, so each change first tests that the rule at its index is the one that was read.
+fn steps(class: &Value, edit: Edit<'_>) -> Vec<Value> {
+    let rules = class["spec"]["priorities"].as_array().into_iter().flatten().enumerate();
+    let changed = rules.filter_map(|(index, rule)| {
+        let before = rule["nodepools"].as_array()?;
+        let mut after = before.clone();
+        match edit {
+            Edit::Add { beside, pool } if before.contains(&json!(beside)) && !before.contains(&json!(pool)) => {
+                after.push(json!(pool));
+            }
+            Edit::Add { .. } => {}
+            Edit::Remove(pool) => after.retain(|name| name != pool),
+        }
+        let path = format!("/spec/priorities/{index}/nodepools");
+        (after != *before && !after.is_empty()).then(|| {
+            [json!({"op": "test", "path": path, "value": before}), json!({"op": "add", "path": path, "value": after})]
+        })
+    });
+    changed.flatten().collect()
+}
+
+async fn patches(objects: &Objects, edit: Edit<'_>) -> Result<Vec<(Metadata, Vec<Value>)>, CloudError> {
+    let classes = objects.list(CLASSES, "").await?.unwrap_or_default();
+    let patches = classes.iter().map(|class| (class, steps(class, edit))).filter(|(_, steps)| !steps.is_empty());
+    patches.map(|(class, steps)| Ok((view("a ComputeClass", &class["metadata"])?, steps))).collect()
+}
+
+pub(super) async fn apply(objects: &Objects, edit: Edit<'_>) -> Result<Progress, CloudError> {
+    for (class, steps) in patches(objects, edit).await? {
+        if objects.write(CLASSES, Write::Edit(&class, steps)).await? == Written::Overtaken {
+            return Ok(Progress::Pending);
+        }
+    }
+    Ok(Progress::Done)
+}
+
+pub(super) async fn foresee(objects: &Objects, old: &str, clone: &str, design: &mut Design) -> Result<(), CloudError> {
+    let objection =
+        |reason, message| Objection { reason, message, fix: "Let repot list and patch computeclasses".into() };
+    let patches = match patches(objects, Edit::Add { beside: old, pool: clone }).await {
+        Err(CloudError::Refused(words)) => {
+            design.objections.push(objection(Reason::PermissionMissing, words));
+            return Ok(());
+        }
+        patches => patches?,
+    };
+    for (class, steps) in patches {
+        let field = format!("ComputeClass {} nodepools", class.name);
+        design.differences.push(Difference { field, from: old.into(), to: format!("{old}, {clone}") });
+        if class.keeper().is_some() {
+            let name = &class.name;
+            design.not_checked.push(format!("Whether the tool that owns ComputeClass {name} lets {clone} stay in it"));
+        }
+        if let Some((code, words)) = objects.rehearse(CLASSES, Write::Edit(&class, steps)).await? {
+            let reason = if code == 403 { Reason::PermissionMissing } else { Reason::CannotClone };
+            design.objections.push(objection(reason, words));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_rules_that_name_the_pool_change_and_none_is_left_empty() {
+        let rules = json!([
+            {"machineFamily": "n2"}, {"nodepools": ["old"]}, {"nodepools": ["old", "new"]}, {"nodepools": ["other"]},
+        ]);
+        let class = json!({"spec": {"priorities": rules}});
+        let step = |op: &str, index: u8, pools: &[&str]| json!({"op": op, "path": format!("/spec/priorities/{index}/nodepools"), "value": pools});
+        let added = [step("test", 1, &["old"]), step("add", 1, &["old", "new"])];
+        assert_eq!(steps(&class, Edit::Add { beside: "old", pool: "new" }), added);
+        assert_eq!(steps(&class, Edit::Remove("old")), [step("test", 2, &["old", "new"]), step("add", 2, &["new"])]);
+    }
+}

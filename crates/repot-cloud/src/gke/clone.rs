@@ -1,0 +1,87 @@
+//! The request that makes a clone: the old pool as GKE shows it, less what belongs to that pool alone.
+
+use repot_api::cloud::OWNER_TAG;
+use repot_api::{Labels, Name};
+use repot_core::cloud::Cloning;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::pool::{Census, MANAGED_BY, OWNERS_LABELS};
+use super::view::NodePool;
+use crate::aws::labels::Renaming;
+
+/// What GKE fills in by itself, and refuses or ignores in a request.
+const OUTPUTS: [(&str, &[&str]); 7] = [
+    ("", &["conditions", "etag", "instanceGroupUrls", "kubeletCertInfo", "podIpv4CidrSize", "selfLink"]),
+    ("", &["status", "statusMessage", "updateInfo"]),
+    ("/config", &["effectiveCgroupMode"]),
+    ("/config/kubeletConfig/reservedResourcesConfig", &["effectiveCpuReservedMillicore", "effectiveMemoryReservedMib"]),
+    ("/management", &["upgradeOptions"]),
+    ("/maintenancePolicy/exclusionUntilEndOfSupport", &["startTime", "endTime"]),
+    ("/networkConfig", &["networkTierConfig", "podIpv4RangeUtilization", "podIpv4CidrBlock", "createPodRange"]),
+];
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Recipe {
+    pub version: Name,
+    pub machine_type: Name,
+    pub image_type: Name,
+}
+
+/// The labels in a clone's configuration, but for the run's name. Ownership is among them, and not among the resource
+/// labels, because those allow no dot.
+pub(super) fn labels(old: &NodePool, name: &str) -> Labels {
+    Renaming { old: &old.name, new: name }.apply(&old.config.labels).with(OWNER_TAG, None)
+}
+
+pub(super) fn request(old: &NodePool, census: &Census, name: &str, cloning: &Cloning, recipe: &Recipe) -> Value {
+    let mut pool = old.raw.clone();
+    for (at, keys) in OUTPUTS {
+        if let Some(Value::Object(fields)) = pool.pointer_mut(at) {
+            fields.retain(|key, _| !keys.contains(&key.as_str()));
+        }
+    }
+    let is_owners = |key: &str| {
+        key.starts_with("goog-")
+            || key.starts_with("crossplane-")
+            || MANAGED_BY.contains(&key)
+            || OWNERS_LABELS.iter().any(|(owners, ..)| *owners == key)
+    };
+    let renaming = Renaming { old: &old.name, new: name };
+    let tags = old.config.resource_labels.iter().filter(|(key, _)| !is_owners(key));
+    let tags: Labels = tags.map(|(key, it)| (key.as_str(), if renaming.is_in(key, it) { name } else { it })).collect();
+    (pool["name"], pool["version"]) = (json!(name), json!(recipe.version));
+    let config = &mut pool["config"];
+    (config["machineType"], config["imageType"]) = (json!(recipe.machine_type), json!(recipe.image_type));
+    config["labels"] = json!(labels(old, name).with(OWNER_TAG, Some(&cloning.owner.run)));
+    config["resourceLabels"] = json!(tags);
+    if let Some(zone) = &cloning.temporary {
+        // Counts are per zone, so only a pool in one zone can have exactly these nodes.
+        pool["locations"] = json!(Vec::from_iter(zone.as_ref().or(old.locations.first())));
+        (pool["initialNodeCount"], pool["autoscaling"]) = (json!(cloning.nodes), json!({"enabled": false}));
+        return pool;
+    }
+    // Disks tie pods to their zones, so a clone that is no smaller must match the fullest zone in each.
+    let fullest = if cloning.nodes >= census.total { census.fullest_zone } else { 0 };
+    let per_zone = cloning.nodes.div_ceil(old.zone_count()).max(fullest);
+    pool["initialNodeCount"] = json!(per_zone);
+    if let Some(autoscaling) = raised_limits(old, per_zone) {
+        pool["autoscaling"] = autoscaling;
+    }
+    pool
+}
+
+/// The pool's autoscaling with room for this many nodes in each zone, if it lacks that.
+pub(super) fn raised_limits(pool: &NodePool, per_zone: u32) -> Option<Value> {
+    let limits = &pool.autoscaling;
+    let (field, limit, needed) = match limits.total_max_node_count {
+        0 => ("maxNodeCount", limits.max_node_count, per_zone),
+        total => ("totalMaxNodeCount", total, per_zone.saturating_mul(pool.zone_count())),
+    };
+    (limits.enabled && limit < needed).then(|| {
+        let mut autoscaling = pool.raw["autoscaling"].clone();
+        autoscaling[field] = json!(needed);
+        autoscaling
+    })
+}

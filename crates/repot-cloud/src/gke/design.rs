@@ -1,0 +1,119 @@
+//! What a pool would be at a target, and what stands in the way.
+
+use repot_api::migration::Target;
+use repot_api::{Name, Reason};
+use repot_core::cloud::{Design, Difference, Objection};
+use serde_json::json;
+
+use super::clone::{self, Recipe};
+use super::machine;
+use super::pool::{Census, POOL_LABEL};
+use super::version::{self, ServerConfig};
+use super::view::{Cluster, NodePool};
+use crate::aws::labels::overlay;
+use crate::objects::Node;
+
+const LONGEST_NAME: usize = 40;
+/// Of all keys and values together.
+const LONGEST_LABELS: usize = 1024;
+/// The label that names the run, at its longest.
+const OWNER_LABEL: usize = repot_api::cloud::OWNER_TAG.len() + 63;
+
+fn cannot(message: String, fix: &str) -> Objection {
+    Objection { reason: Reason::CannotClone, message, fix: fix.into() }
+}
+
+pub(super) fn design(
+    cluster: &Cluster,
+    pool: &NodePool,
+    census: &Census,
+    offer: &ServerConfig,
+    target: &Target,
+    clone: Option<&Name>,
+) -> Design {
+    let (config, current) = (&pool.config, census.version(pool));
+    let machine_type = target.instance_type.as_ref().map_or(config.machine_type.clone(), Name::from);
+    let image_type = target.image.as_ref().map_or(config.image_type.clone(), |image| image.to_uppercase().into());
+    let is_at_version = target.version.as_ref().is_none_or(|wanted| version::satisfies(current, wanted));
+    let is_at_target = is_at_version && machine_type == config.machine_type && image_type == config.image_type;
+    let mut design = Design { is_at_target, ..Design::default() };
+    let version = match version::resolve(target.version.as_deref(), current, cluster, offer) {
+        _ if is_at_target => current.clone(),
+        Ok(version) => version,
+        Err(objection) => return Design { objections: vec![objection], ..design },
+    };
+    let recipe = Recipe { version, machine_type, image_type };
+    (design.version, design.recipe) = (Some(recipe.version.clone()), json!(recipe));
+    if is_at_target {
+        return design;
+    }
+    let fields = [
+        ("version", current, &recipe.version),
+        ("machineType", &config.machine_type, &recipe.machine_type),
+        ("imageType", &config.image_type, &recipe.image_type),
+    ];
+    let differ = |(field, from, to): (&str, &Name, &Name)| {
+        (from != to).then(|| Difference { field: field.into(), from: from.to_string(), to: to.to_string() })
+    };
+    design.differences = fields.into_iter().filter_map(differ).collect();
+    design.not_checked.push("Permission to change node pools, and quota: GKE has no dry run".into());
+    if pool.autoscaling.autoprovisioned || pool.autopilot_config.enabled || cluster.autopilot.enabled {
+        design.objections.push(cannot("GKE makes and removes this pool by itself".into(), "Leave it out"));
+    }
+    if let Some(name) = clone {
+        design.objections.extend(objections_to_clone(pool, offer, &recipe, name));
+        design.not_checked.extend(unknowns_of_clone(pool));
+        let mut labels = clone::labels(pool, name).with(POOL_LABEL, Some(name));
+        if recipe.machine_type != config.machine_type {
+            design.machine = machine::size(&recipe.machine_type);
+            labels = overlay(&labels, &machine::labels(&recipe.machine_type));
+        }
+        let changed = labels.iter().filter(|(key, value)| !config.labels.has(key, value));
+        design.labels = changed.map(|(key, value)| (key.clone(), value.clone())).collect();
+    }
+    design
+}
+
+fn objections_to_clone(pool: &NodePool, offer: &ServerConfig, recipe: &Recipe, name: &str) -> Vec<Objection> {
+    let mut objections = Vec::new();
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let is_name = name.starts_with(|c: char| c.is_ascii_lowercase()) && !name.ends_with('-');
+    if !is_name || !name.chars().all(is_allowed) || name.len() > LONGEST_NAME {
+        let message = format!("`{name}` is no name for a GKE pool: at most 40 lower-case letters, digits and `-`");
+        objections.push(cannot(message, "Make the new pool yourself, and give both pools by selector"));
+    }
+    let length: usize = clone::labels(pool, name).iter().map(|(key, value)| key.len() + value.len()).sum();
+    if length + OWNER_LABEL > LONGEST_LABELS {
+        let message = format!("with repot's own, its node labels would pass GKE's {LONGEST_LABELS} characters");
+        objections.push(cannot(message, "Remove some of the pool's labels"));
+    }
+    if machine::is_arm(&recipe.machine_type) != machine::is_arm(&pool.config.machine_type) {
+        let message = format!("{} has another architecture than {}", recipe.machine_type, pool.config.machine_type);
+        objections.push(cannot(message, "Make the new pool yourself, and give both pools by selector"));
+    }
+    if recipe.image_type != pool.config.image_type && !offer.valid_image_types.contains(&recipe.image_type) {
+        objections.push(Objection {
+            reason: Reason::ImageUnusable,
+            message: format!("GKE has no image type {}", recipe.image_type),
+            fix: format!("Choose one of {}", offer.valid_image_types.join(", ")),
+        });
+    }
+    objections
+}
+
+fn unknowns_of_clone(pool: &NodePool) -> impl Iterator<Item = String> {
+    let range = pool.raw["networkConfig"]["podRange"].as_str().map(|range| format!("the pod range {range}"));
+    let is_reserved = pool.raw["config"]["reservationAffinity"]["consumeReservationType"] == "SPECIFIC_RESERVATION";
+    let shared = range.into_iter().chain(is_reserved.then(|| "the reservation".into()));
+    shared.map(|shared| format!("Whether {shared} has room for both {} and its clone", pool.name))
+}
+
+/// With the kubeconfig of another cluster the pool would look empty, and be deleted under its pods.
+pub(super) fn other_cluster(cluster: &Cluster, nodes: &[Node]) -> Option<Objection> {
+    let ids: Vec<&str> = cluster.node_pools.iter().flat_map(NodePool::group_ids).collect();
+    let is_member = |node: &Node| node.metadata.name.split('-').any(|part| ids.contains(&part));
+    let is_same = nodes.iter().any(is_member) || (nodes.is_empty() && cluster.current_node_count == 0);
+    let message = "its GKE cluster has none of the nodes of the cluster that repot is connected to";
+    (!is_same)
+        .then(|| cannot(message.into(), "Check `project`, `location` and `cluster`, and the kubeconfig's context"))
+}

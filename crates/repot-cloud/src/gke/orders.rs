@@ -1,0 +1,187 @@
+//! Orders, as one GKE operation at a time. Each step is worked out from a fresh read, so any may be repeated.
+
+use std::mem::{Discriminant, discriminant};
+
+use repot_api::Name;
+use repot_core::cloud::{Cloning, Order, Pool, PoolState};
+use serde_json::json;
+
+use super::api::Mutation;
+use super::classes::{self, Edit};
+use super::clone::{self, Recipe};
+use super::view::Cluster;
+use super::{Gke, existing, pool, restraint};
+use crate::objects::view;
+use crate::{CloudError, Progress};
+
+#[derive(Clone, Debug)]
+pub(super) struct Attempt {
+    operation: Name,
+    goal: Goal,
+    failure: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Goal {
+    /// Its failure shows in the pool's own status, or is told to the order that would make the same call again.
+    Call(Discriminant<Mutation>),
+    Nodes(u32),
+    Version {
+        version: Name,
+        token: Name,
+    },
+}
+
+impl Attempt {
+    /// A pool stays `RUNNING` for a while after an operation begins, and may be so again after it has failed.
+    pub fn show_in(self, pool: &mut Pool) {
+        let (is_unmet, version) = match self.goal {
+            Goal::Call(_) => (pool.state == PoolState::Failed, None),
+            Goal::Nodes(count) => (pool.size < count, None),
+            Goal::Version { version, .. } => (pool.version.as_ref() != Some(&version), Some(version)),
+        };
+        match self.failure {
+            Some(words) if is_unmet => (pool.state, pool.issue) = (PoolState::Failed, Some(words)),
+            Some(_) => {}
+            None => {
+                pool.state = if pool.state == PoolState::Active { PoolState::Updating } else { pool.state };
+                pool.heading_for = version.filter(|_| is_unmet).or(pool.heading_for.take());
+            }
+        }
+    }
+}
+
+impl Gke {
+    /// The pool's last attempt, while it is under way or if it has failed.
+    pub(super) async fn attempt(&self, pool: &Name) -> Result<Option<Attempt>, CloudError> {
+        let Some(attempt) = self.attempts.lock().await.get(pool).cloned() else { return Ok(None) };
+        if attempt.failure.is_some() {
+            return Ok(Some(attempt));
+        }
+        let (name, operation) = (attempt.operation.clone(), self.api.operation(&attempt.operation).await?);
+        let open = operation.filter(|operation| !operation.is_done() || operation.failure().is_some());
+        let open = open.map(|operation| Attempt { failure: operation.failure(), ..attempt });
+        let mut attempts = self.attempts.lock().await;
+        if attempts.get(pool).is_some_and(|last| last.operation == name) {
+            attempts.remove(pool);
+            attempts.extend(open.clone().map(|open| (pool.clone(), open)));
+        }
+        Ok(open)
+    }
+
+    pub(super) async fn carry_out(&self, name: &Name, order: &Order) -> Result<Progress, CloudError> {
+        let _turn = self.turn.lock().await;
+        let attempt = self.attempt(name).await?;
+        // Asked first: a cluster that is idle now shows all that earlier operations have done.
+        let mut open = self.api.operations().await?;
+        open.retain(|operation| !operation.is_done());
+        let is_changing = open.iter().any(|operation| operation.target().and_then(|it| it.1) == Some(name));
+        let cluster = self.api.cluster().await?;
+        let step = Step { gke: self, cluster: &cluster, name, attempt, is_busy: !open.is_empty(), is_changing };
+        match order {
+            Order::Create(cloning) => step.create(cloning).await,
+            Order::Resize(nodes) => step.resize(*nodes).await,
+            Order::Restrain => step.settle(restraint::restrain(&cluster, existing(&cluster, name)?)).await,
+            Order::Release(settings) => {
+                let before = view("the record of the pool's settings", settings)?;
+                step.settle(cluster.pool(name).and_then(|pool| restraint::release(pool, before))).await
+            }
+            Order::Upgrade { recipe, token } => step.upgrade(view("the pool's recipe", recipe)?, token).await,
+            Order::Delete { .. } => match cluster.pool(name) {
+                Some(_) => step.settle(Some(Mutation::Delete)).await,
+                None => {
+                    self.attempts.lock().await.remove(name);
+                    classes::apply(&self.objects, Edit::Remove(name)).await
+                }
+            },
+        }
+    }
+}
+
+struct Step<'a> {
+    gke: &'a Gke,
+    cluster: &'a Cluster,
+    name: &'a Name,
+    attempt: Option<Attempt>,
+    /// An operation is under way in the cluster.
+    is_busy: bool,
+    /// One is under way on this pool.
+    is_changing: bool,
+}
+
+impl Step<'_> {
+    /// `Done` means that GKE has begun it.
+    async fn begin(&self, mutation: Mutation, goal: Option<Goal>) -> Result<Progress, CloudError> {
+        let call = Goal::Call(discriminant(&mutation));
+        if self.is_busy {
+            return Ok(Progress::Pending);
+        }
+        if let Some(words) = self.attempt.as_ref().filter(|last| last.goal == call).and_then(|it| it.failure.as_ref()) {
+            // Told once, and then tried again.
+            self.gke.attempts.lock().await.remove(self.name);
+            return Err(CloudError::Refused(words.clone()));
+        }
+        let Some(operation) = self.gke.api.mutate(self.name, mutation).await? else { return Ok(Progress::Pending) };
+        let attempt = Attempt { operation: operation.name, goal: goal.unwrap_or(call), failure: None };
+        self.gke.attempts.lock().await.insert(self.name.clone(), attempt);
+        Ok(Progress::Done)
+    }
+
+    /// Done only when no call is left to make, and none that is under way could change that.
+    async fn settle(&self, next: Option<Mutation>) -> Result<Progress, CloudError> {
+        match next {
+            Some(mutation) => self.begin(mutation, None).await.map(|_| Progress::Pending),
+            None if self.is_changing => Ok(Progress::Pending),
+            None => Ok(Progress::Done),
+        }
+    }
+
+    async fn create(&self, cloning: &Cloning) -> Result<Progress, CloudError> {
+        let (name, from) = (self.name, &cloning.owner.cloned_from);
+        match self.cluster.pool(name) {
+            Some(found) if pool::made_by(found).as_ref() != Some(&cloning.owner) => {
+                return Err(CloudError::Refused(format!("there is a node pool {name} that this run did not make")));
+            }
+            Some(found) if found.status == "STOPPING" => return Ok(Progress::Pending),
+            Some(_) => {}
+            None => {
+                let (old, recipe) = (existing(self.cluster, from)?, view("the pool's recipe", &cloning.recipe)?);
+                let request = clone::request(old, &self.gke.census(old).await?, name, cloning, &recipe);
+                if self.begin(Mutation::Create(request), None).await? == Progress::Pending {
+                    return Ok(Progress::Pending);
+                }
+            }
+        }
+        classes::apply(&self.gke.objects, Edit::Add { beside: from, pool: name }).await
+    }
+
+    async fn resize(&self, nodes: u32) -> Result<Progress, CloudError> {
+        let pool = existing(self.cluster, self.name)?;
+        let census = self.gke.census(pool).await?;
+        if census.total >= nodes {
+            return Ok(Progress::Done);
+        }
+        // The call sets every zone to one count, and would stop the nodes of a zone that has more.
+        let per_zone = nodes.div_ceil(pool.zone_count()).max(census.fullest_zone);
+        match clone::raised_limits(pool, per_zone) {
+            Some(autoscaling) => self.settle(Some(Mutation::Autoscaling(autoscaling))).await,
+            None => self.begin(Mutation::Size(per_zone), Some(Goal::Nodes(nodes))).await,
+        }
+    }
+
+    async fn upgrade(&self, recipe: Recipe, token: &Name) -> Result<Progress, CloudError> {
+        let pool = existing(self.cluster, self.name)?;
+        if *self.gke.census(pool).await?.version(pool) == recipe.version {
+            return Ok(Progress::Done);
+        }
+        let update = json!({"nodeVersion": recipe.version, "imageType": pool.config.image_type, "etag": pool.etag});
+        let is_under_way = pool.status == "RECONCILING" && pool.version == recipe.version;
+        let goal = Goal::Version { version: recipe.version, token: token.clone() };
+        match self.attempt.as_ref().filter(|attempt| attempt.goal == goal) {
+            Some(Attempt { failure: Some(words), .. }) => Err(CloudError::Refused(words.clone())),
+            Some(_) => Ok(Progress::Done),
+            None if is_under_way => Ok(Progress::Done),
+            None => self.begin(Mutation::Update(update), Some(goal)).await,
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! The provider against a stand-in for GKE.
+
+use std::time::{Duration, Instant};
+
+use repot_api::Reason;
+use repot_api::marks::ORIGIN_POOL;
+use repot_core::cloud::{Cloning, Owner};
+use repot_testbed::Gke as StandIn;
+use serde_json::{Value, json};
+
+use super::*;
+
+fn connect_with(gke: &StandIn, nodes_of: &StandIn, token: &str, cluster: &str) -> Gke {
+    let access = Access::new(gke.endpoint(), Some(token.into())).unwrap();
+    let client = kube::Config::new(nodes_of.endpoint().parse().unwrap()).try_into().unwrap();
+    Gke::new(access, &StandIn::PROJECT.into(), &StandIn::LOCATION.into(), &cluster.into(), client)
+}
+
+/// Each is like a new process, which remembers nothing.
+fn connect(gke: &StandIn) -> Gke {
+    connect_with(gke, gke, StandIn::TOKEN, StandIn::CLUSTER)
+}
+
+async fn until<T>(mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        if let Some(outcome) = attempt().await {
+            return outcome;
+        }
+        assert!(Instant::now() < deadline, "the stand-in never got there");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// Repeats the order until it is done or refused.
+async fn insist(provider: &Gke, name: &str, order: &Order) -> Result<(), String> {
+    until(async || match provider.order(&name.into(), order).await {
+        Ok(Progress::Done) => Some(Ok(())),
+        Err(CloudError::Refused(words)) => Some(Err(words)),
+        _ => None,
+    })
+    .await
+}
+
+async fn once_it_is(provider: &Gke, name: &str, state: PoolState) -> Pool {
+    until(async || provider.describe(&name.into()).await.unwrap().filter(|pool| pool.state == state)).await
+}
+
+fn version(version: &str) -> Target {
+    Target { version: Some(version.into()), ..Target::default() }
+}
+
+async fn design_of(provider: &Gke, old: &str, target: &Target, clone: Option<&str>) -> Design {
+    let old = provider.describe(&old.into()).await.unwrap().unwrap();
+    provider.design(&old, target, clone.map(Name::from).as_ref()).await.unwrap()
+}
+
+async fn cloning(provider: &Gke, old: &str, nodes: u32) -> Cloning {
+    let (owner, target) = (Owner { run: "to-1.34".into(), cloned_from: old.into() }, version("1.34"));
+    let recipe = design_of(provider, old, &target, Some("green")).await.recipe;
+    Cloning { owner, token: "token".into(), target, recipe, nodes, temporary: None }
+}
+
+fn create(cloning: &Cloning) -> Order {
+    Order::Create(Box::new(cloning.clone()))
+}
+
+#[tokio::test]
+async fn a_clone_is_made_once_and_keeps_all_but_what_is_the_old_pools_own() {
+    let gke = StandIn::alone();
+    let config = json!({
+        "labels": {"node-pool": "blue", "role": "blue"}, "fieldOfTomorrow": 7,
+        "resourceLabels": {"team": "db", "goog-terraform-provisioned": "true"},
+        "taints": [{"key": "dedicated", "value": "db", "effect": "NO_SCHEDULE"}],
+    });
+    let network = json!({"podRange": "pods", "podIpv4CidrBlock": "10.0.0.0/14"});
+    let autoscaling = json!({"enabled": true, "totalMinNodeCount": 3, "totalMaxNodeCount": 5});
+    gke.add_pool("blue", json!({"config": config, "networkConfig": network, "autoscaling": autoscaling}));
+    gke.set_zone_size("blue", "b", 3);
+    let provider = connect(&gke);
+    let old = provider.find(&"team=db,role=blue".parse().unwrap()).await.unwrap().remove(0);
+    assert_eq!((old.size, old.taints[0].effect.as_str()), (5, "NoSchedule"));
+    assert!(old.keeper.unwrap().starts_with("Terraform owns it"));
+    assert_eq!(provider.find(&"team=web".parse().unwrap()).await.unwrap(), []);
+
+    let cloning = cloning(&provider, "blue", 5).await;
+    gke.front.throttle(2);
+    gke.front.lose_a_reply();
+    insist(&provider, "green", &create(&cloning)).await.unwrap();
+    insist(&connect(&gke), "green", &create(&cloning)).await.unwrap();
+    assert_eq!(gke.front.writes().len(), 1);
+    let clone = once_it_is(&provider, "green", PoolState::Active).await;
+    assert_eq!((clone.size, clone.version.as_deref(), clone.keeper), (9, Some(StandIn::VERSION), None));
+    assert_eq!(clone.made_by.as_ref(), Some(&cloning.owner));
+    assert_ne!(clone.birth, old.birth);
+    let labels = ["node-pool", "role", ORIGIN_POOL].map(|key| clone.labels.get(key).unwrap().as_str());
+    assert_eq!(labels, ["green", "blue", "blue"]);
+    let made = &gke.pools()["green"];
+    assert_eq!((&made["config"]["fieldOfTomorrow"], &made["networkConfig"]), (&json!(7), &json!({"podRange": "pods"})));
+    assert_eq!(made["autoscaling"], json!({"enabled": true, "totalMinNodeCount": 3, "totalMaxNodeCount": 9}));
+
+    let rival = Cloning { owner: Owner { run: "other".into(), ..cloning.owner.clone() }, ..cloning.clone() };
+    assert!(insist(&provider, "green", &create(&rival)).await.unwrap_err().contains("did not make"));
+    let temporary = Cloning { nodes: 1, temporary: Some(Some("b".into())), ..cloning.clone() };
+    for (name, cloning, size) in [("extra", temporary, 1), ("idle", Cloning { nodes: 0, ..cloning }, 0)] {
+        insist(&provider, name, &create(&cloning)).await.unwrap();
+        assert_eq!(once_it_is(&provider, name, PoolState::Active).await.size, size);
+    }
+    let extra = &gke.pools()["extra"];
+    assert_eq!((&extra["locations"], &extra["autoscaling"]["enabled"]), (&json!(["b"]), &json!(false)));
+
+    gke.fail_an_operation("The instance group is in use.");
+    let delete = Order::Delete { belongings: vec![] };
+    assert_eq!(insist(&provider, "blue", &delete).await.unwrap_err(), "The instance group is in use.");
+    insist(&provider, "blue", &delete).await.unwrap();
+    assert_eq!(provider.describe(&"blue".into()).await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn a_restraint_is_undone_exactly_on_a_channel_and_off_it() {
+    for channel in [Value::Null, json!({"channel": "REGULAR"})] {
+        let gke = StandIn::alone();
+        gke.patch_cluster(json!({"releaseChannel": channel}));
+        gke.add_pool("blue", json!({"autoscaling": {"enabled": true, "maxNodeCount": 4, "locationPolicy": "ANY"}}));
+        let settings = || {
+            let pool = &gke.pools()["blue"];
+            let is_excluded = pool["maintenancePolicy"]["exclusionUntilEndOfSupport"]["enabled"] == true;
+            (pool["autoscaling"].clone(), pool["management"].clone(), is_excluded)
+        };
+        let (provider, before) = (connect(&gke), settings());
+        let release = Order::Release(once_it_is(&provider, "blue", PoolState::Active).await.settings);
+
+        gke.hold_operations(true);
+        for provider in [&provider, &connect(&gke)] {
+            assert_eq!(provider.order(&"blue".into(), &Order::Restrain).await, Ok(Progress::Pending));
+        }
+        // The pool does not show the call yet, and it must not land after the release is taken for done.
+        assert_eq!(connect(&gke).order(&"blue".into(), &release).await, Ok(Progress::Pending));
+        assert_eq!(gke.front.writes().len(), 1);
+        gke.hold_operations(false);
+        insist(&provider, "blue", &Order::Restrain).await.unwrap();
+        let management = json!({"autoUpgrade": !channel.is_null(), "autoRepair": true});
+        assert_eq!(settings(), (json!({"enabled": false}), management, !channel.is_null()));
+
+        insist(&connect(&gke), "blue", &release).await.unwrap();
+        assert_eq!((settings(), gke.front.writes().len()), (before, 4));
+    }
+}
+
+#[tokio::test]
+async fn a_failed_operation_shows_until_the_pool_recovers() {
+    let gke = StandIn::alone();
+    gke.add_pool("blue", json!({"autoscaling": {"enabled": true, "maxNodeCount": 1}}));
+    let provider = connect(&gke);
+    let create = create(&cloning(&provider, "blue", 3).await);
+    for (order, watcher, size) in [(&create, &connect(&gke), 3), (&Order::Resize(4), &provider, 6)] {
+        gke.set_stock_out(true);
+        insist(&provider, "green", order).await.unwrap();
+        let is_told = |pool: Pool| pool.issue.filter(|words| words.contains("ZONE_RESOURCE_POOL_EXHAUSTED"));
+        until(async || is_told(once_it_is(watcher, "green", PoolState::Failed).await)).await;
+        gke.set_stock_out(false);
+        let pool = once_it_is(&provider, "green", PoolState::Active).await;
+        assert_eq!((pool.size, pool.issue), (size, None));
+    }
+    assert_eq!(gke.pools()["green"]["autoscaling"]["maxNodeCount"], 2);
+
+    gke.set_zone_size("green", "a", 4);
+    gke.set_zone_size("green", "b", 0);
+    insist(&provider, "green", &Order::Resize(7)).await.unwrap();
+    assert_eq!(once_it_is(&provider, "green", PoolState::Active).await.size, 12, "no zone may shrink");
+}
+
+#[tokio::test]
+async fn an_update_in_place_is_done_only_when_the_nodes_have_it() {
+    let gke = StandIn::alone();
+    gke.add_pool("blue", json!({}));
+    let provider = connect(&gke);
+    let recipe = design_of(&provider, "blue", &version("1.34"), None).await.recipe;
+    let upgrade = |token: &str| Order::Upgrade { recipe: recipe.clone(), token: token.into() };
+    gke.hold_operations(true);
+    gke.fail_an_operation("Timed out draining a node.");
+    insist(&provider, "blue", &upgrade("first")).await.unwrap();
+    let early = provider.describe(&"blue".into()).await.unwrap().unwrap();
+    assert_eq!((early.state, early.heading_for.as_deref()), (PoolState::Updating, Some(StandIn::VERSION)));
+
+    gke.hold_operations(false);
+    let failed = once_it_is(&provider, "blue", PoolState::Failed).await;
+    assert_eq!(failed.issue.as_deref(), Some("Timed out draining a node."));
+    assert_eq!(insist(&provider, "blue", &upgrade("first")).await.err(), failed.issue);
+    assert_eq!(gke.pools()["blue"]["version"], StandIn::VERSION);
+    let afresh = once_it_is(&connect(&gke), "blue", PoolState::Active).await;
+    assert_eq!((afresh.version.as_deref(), afresh.heading_for), (Some(StandIn::OLD_VERSION), None));
+
+    insist(&provider, "blue", &upgrade("second")).await.unwrap();
+    assert_eq!(once_it_is(&provider, "blue", PoolState::Active).await.version.as_deref(), Some(StandIn::VERSION));
+    assert!(design_of(&provider, "blue", &version("1.34"), None).await.is_at_target);
+}
+
+#[tokio::test]
+async fn a_design_objects_to_what_cannot_work_and_changes_nothing() {
+    let (gke, elsewhere) = (StandIn::alone(), StandIn::alone());
+    gke.add_pool("blue", json!({}));
+    gke.add_pool("auto", json!({"autoscaling": {"enabled": true, "autoprovisioned": true}}));
+    gke.add_pool("wordy", json!({"config": {"labels": {"a": "x".repeat(950)}}}));
+    let provider = connect(&gke);
+    let typed = |name: &str| Target { instance_type: Some(name.into()), ..Target::default() };
+    for (old, target, clone, reason) in [
+        ("blue", version("1.35"), "green", Reason::VersionSkew),
+        ("blue", version("1.34"), "Green.1", Reason::CannotClone),
+        ("blue", typed("t2a-standard-4"), "green", Reason::CannotClone),
+        ("blue", Target { image: Some("AL2023".into()), ..Target::default() }, "green", Reason::ImageUnusable),
+        ("auto", version("1.34"), "green", Reason::CannotClone),
+        ("wordy", version("1.34"), "green", Reason::CannotClone),
+    ] {
+        let design = design_of(&provider, old, &target, Some(clone)).await;
+        assert_eq!(design.objections.iter().map(|it| it.reason).collect::<Vec<_>>(), [reason], "{old} to {target}");
+    }
+    assert!(design_of(&provider, "blue", &version("1.33"), Some("green")).await.is_at_target);
+    let smaller = design_of(&provider, "blue", &typed("n2-standard-4"), Some("green")).await;
+    assert_eq!((smaller.differences.len(), smaller.objections.len()), (1, 0));
+    assert_eq!(smaller.machine, Some(("4".parse().unwrap(), "16Gi".parse().unwrap())));
+
+    let astray = connect_with(&gke, &elsewhere, StandIn::TOKEN, StandIn::CLUSTER);
+    let objection = &design_of(&astray, "blue", &version("1.34"), Some("green")).await.objections[0];
+    assert!(objection.message.contains("has none of the nodes"));
+    for (token, cluster, words) in [
+        ("hush", StandIn::CLUSTER, "invalid authentication"),
+        ("hush\nX-Header: 1", StandIn::CLUSTER, "characters that no token does"),
+        (StandIn::TOKEN, "other", "Not found"),
+    ] {
+        let error = connect_with(&gke, &gke, token, cluster).describe(&"blue".into()).await.unwrap_err();
+        assert!(
+            matches!(&error, CloudError::Refused(said) if said.contains(words) && !said.contains("hush")),
+            "{error}"
+        );
+    }
+    assert_eq!(gke.front.writes(), [""; 0]);
+}

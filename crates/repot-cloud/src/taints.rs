@@ -1,0 +1,13 @@
+//! Taints as EKS and GKE write them.
+
+use repot_core::model::Taint;
+
+pub(crate) fn as_on_a_node(taint: Taint) -> Taint {
+    let effect = match taint.effect.as_str() {
+        "NO_SCHEDULE" => "NoSchedule",
+        "NO_EXECUTE" => "NoExecute",
+        "PREFER_NO_SCHEDULE" => "PreferNoSchedule",
+        _ => return taint,
+    };
+    Taint { effect: effect.into(), ..taint }
+}
