@@ -19,7 +19,8 @@ pub struct Pool {
     pub issue: Option<String>,
     /// The Kubernetes version that it is at, where the provider knows.
     pub version: Option<Name>,
-    /// The version that it is being taken to, or that its spec asks for, where that is another.
+    /// The version that it is being taken to, or that its spec asks for, where that is another. It is the present
+    /// one if the spec asks for another release of it.
     pub heading_for: Option<Name>,
     pub instance_type: Option<Name>,
     /// Empty if they are not known.

@@ -128,6 +128,12 @@ impl Estate {
         }
     }
 
+    /// A pool may show its new size before its provider is through with the order.
+    fn is_resizing(&self, pool: &PoolId) -> bool {
+        let kind = std::mem::discriminant(&Order::Resize(0));
+        self.orders.get(pool).into_iter().flatten().any(|sent| sent.kind == kind && !sent.write.has_landed())
+    }
+
     /// An order that lands after its undoing would stand for good.
     fn is_quiet(&self, pass: &mut Pass, pool: &PoolId, except: &Order) -> bool {
         let others =

@@ -119,7 +119,9 @@ impl State {
             // A crash may have cut its making short.
             Some(_) if !self.estate.ensure(pass, pool, create, None) => {}
             // An autoscaler may take empty nodes away before they are held.
-            Some(found) if found.state == PoolState::Active && found.size < nodes => {
+            Some(found)
+                if found.state == PoolState::Active && (found.size < nodes || self.estate.is_resizing(pool)) =>
+            {
                 self.estate.insist(pass, pool, Order::Resize(nodes), None);
             }
             Some(found) => match self.lack(pass.world, &found, nodes, zones) {

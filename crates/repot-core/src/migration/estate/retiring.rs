@@ -161,11 +161,19 @@ impl State {
             Some(Some(found)) => found,
         };
         let is_asked = is_at(if found.heading_for.is_some() { &found.heading_for } else { &found.version }, version);
+        // A revert may come before any read has shown the order. It is known by the order having to be sent again.
+        let write = &self.estate.sent(pool, &order).write;
+        let is_overdue = write.has_landed() && write.next_try().is_some_and(|due| due <= pass.now);
         let has_been_asked = self.estate.watches.get_mut(pool).is_some_and(|watch| {
-            watch.was_asked |= is_asked;
+            watch.was_asked |= is_asked || is_overdue;
             watch.was_asked
         });
+        let has_arrived = is_at(&found.version, version);
         match found.state {
+            // Its spec may still ask for the old version or release, which its provider then fails to go back to.
+            PoolState::Updating | PoolState::Failed if has_arrived && found.heading_for.is_some() => {
+                self.estate.insist(pass, pool, order, None)
+            }
             PoolState::Failed => {
                 self.estate.wait(
                     Reason::PoolFailed,
@@ -173,9 +181,7 @@ impl State {
                     found.issue.as_deref().unwrap_or("its provider says that it has failed"),
                 );
             }
-            PoolState::Active if is_asked && is_at(&found.version, version) => {
-                self.settle(pool, Fate::Updated, pass.now)
-            }
+            PoolState::Active if is_asked && has_arrived => self.settle(pool, Fate::Updated, pass.now),
             // A rolling update takes hours, and the provider fails one that hangs.
             PoolState::Updating if is_asked => self.estate.wait(Reason::Settling, pool, "it is being updated"),
             _ if is_asked => self.estate.wait(Reason::PoolChanging, pool, "it is being updated"),
@@ -183,7 +189,7 @@ impl State {
         }
         let watch = self.estate.watches.get_mut(pool);
         if watch.is_some_and(|watch| {
-            watch.was_reverted |= has_been_asked && !is_asked && found.state != PoolState::Failed;
+            watch.was_reverted |= has_been_asked && !is_asked && (found.state != PoolState::Failed || has_arrived);
             watch.was_reverted
         }) {
             self.estate.wait(
