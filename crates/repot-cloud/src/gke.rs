@@ -72,6 +72,8 @@ impl Gke {
     }
 
     async fn foresee(&self, name: &Name, target: &Target, clone: Option<&Name>) -> Result<Design, CloudError> {
+        // A new run is not held up by an earlier one's failure.
+        self.attempts.lock().await.retain(|pool, attempt| pool != name || attempt.failure.is_none());
         let (cluster, offer) = futures::try_join!(self.api.cluster(), self.api.server_config())?;
         let pool = existing(&cluster, name)?;
         let mut design = design::design(&cluster, pool, &self.census(pool).await?, &offer, target, clone);

@@ -132,12 +132,11 @@ impl Group {
     fn state(&self, is_heading_elsewhere: bool) -> PoolState {
         let status = text(&self.object.observed()["status"]);
         let is_seen = if self.is_managed() { status.is_some() } else { self.observed_size().is_some() };
-        let is_settled = !is_heading_elsewhere && !self.has_stale_release();
         match status {
             _ if self.object.has_mark(UNFINISHED) => PoolState::Creating,
             _ if self.issue().is_some() => PoolState::Failed,
             _ if self.object.is_going() => PoolState::Deleting,
-            Some("ACTIVE") if is_settled && self.object.is_ready_and_synced() => PoolState::Active,
+            Some("ACTIVE") if !is_heading_elsewhere && self.object.is_ready_and_synced() => PoolState::Active,
             None if !self.is_managed() && self.object.is_ready_and_synced() => PoolState::Active,
             Some("CREATING") => PoolState::Creating,
             _ if is_seen => PoolState::Updating,
@@ -147,7 +146,8 @@ impl Group {
 
     pub fn pool(&self, home: &Home) -> Pool {
         let (spec, members) = (self.object.spec(), &self.object.observed()["instances"]);
-        let heading_for = text(&spec["version"]).filter(|asked| Some(*asked) != self.version());
+        let heading_for =
+            text(&spec["version"]).filter(|asked| Some(*asked) != self.version() || self.has_stale_release());
         let state = self.state(heading_for.is_some());
         let running_type = items(members).find_map(|member| text(&member["instanceType"]));
         let instance_type = self.instance_types().first().copied().or(running_type);
@@ -193,7 +193,7 @@ mod tests {
         for (at, value, state, heading_for) in [
             ("/metadata/name", json!("blue"), PoolState::Active, None),
             ("/spec/forProvider/version", json!("1.34"), PoolState::Updating, Some("1.34")),
-            ("/spec/forProvider/releaseVersion", json!("1.32.0-1"), PoolState::Updating, None),
+            ("/spec/forProvider/releaseVersion", json!("1.32.0-1"), PoolState::Updating, Some("1.33")),
             ("/metadata/generation", json!(3), PoolState::Updating, None),
             ("/status/conditions/0/status", json!("False"), PoolState::Updating, None),
             ("/status/conditions/1", refused, PoolState::Failed, None),

@@ -18,7 +18,7 @@ use crate::{CloudError, Progress};
 pub(super) struct Attempt {
     operation: Name,
     goal: Goal,
-    failure: Option<String>,
+    pub failure: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
