@@ -3,6 +3,7 @@
 
 mod databases;
 mod etcd;
+mod pools;
 mod reading;
 mod recovery;
 mod running;

@@ -16,6 +16,8 @@ const ZONES: [&str; 3] = ["a", "b", "c"];
 pub struct Stage {
     pub testbed: Testbed,
     pub since: Instant,
+    /// For the program, beside its kubeconfig.
+    pub environment: Vec<(&'static str, String)>,
     apps: Vec<(String, usize)>,
 }
 
@@ -48,7 +50,7 @@ impl Stage {
         for (app, replicas) in &apps {
             testbed.wait_serving(app, *replicas).await;
         }
-        Self { since: testbed.settle(), testbed, apps }
+        Self { since: testbed.settle(), testbed, environment: Vec::new(), apps }
     }
 
     /// The arguments are split at spaces.
@@ -62,7 +64,7 @@ impl Stage {
         let file = File::create(&log).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_repot"));
         command.args(arguments.split_whitespace()).current_dir(self.testbed.folder());
-        command.env_clear().env("KUBECONFIG", kubeconfig);
+        command.env_clear().env("KUBECONFIG", kubeconfig).envs(self.environment.clone());
         let child = command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
         Repot { testbed: &self.testbed, child, log }
     }

@@ -1,0 +1,70 @@
+//! What the tests of providers' pools share: runs that are steered, and runs that are killed at their provider's door.
+
+mod crossplane;
+mod gke;
+
+use std::fs;
+
+use repot_testbed::{Cut, Front, Workload};
+use serde_json::{Value, json};
+
+use crate::stage::{LEASE, RUNS, Repot, Stage};
+
+fn store(name: &str, replicas: u32) -> Workload {
+    Workload::stateful_set(name, replicas).zonal_disk().one_per_host().start(0.1)
+}
+
+/// Returns the arguments that name it.
+fn write(stage: &Stage, name: &str, pools: Value, soak: &str) -> String {
+    let run = json!({
+        "apiVersion": "repot.dev/v1alpha1", "kind": "NodeMigration", "metadata": {"name": name},
+        "spec": {"pools": pools, "retire": {"soak": soak}},
+    });
+    fs::write(stage.testbed.folder().join(format!("{name}.json")), run.to_string()).unwrap();
+    format!("-f {name}.json")
+}
+
+fn start<'a>(stage: &'a Stage, name: &str, pools: Value, soak: &str) -> Repot<'a> {
+    stage.spawn(&format!("run --yes {}", write(stage, name, pools, soak)))
+}
+
+async fn plan(stage: &Stage, pools: Value, code: i32) -> String {
+    stage.repot(&format!("plan -o json {}", write(stage, "planned", pools, "0s")), code).await
+}
+
+/// Fails at once if the program ends first.
+async fn wait_until(stage: &Stage, run: &mut Repot<'_>, what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let holds = async || {
+        assert!(!run.has_exited(), "it ended before {what}: {}", run.said());
+        holds().await
+    };
+    stage.testbed.wait_for(what, holds).await;
+}
+
+async fn wait_for_status(stage: &Stage, run: &mut Repot<'_>, name: &str, words: &str) {
+    let path = format!("{RUNS}/{name}");
+    let says = async || stage.testbed.try_get(&path).await.is_some_and(|it| it["status"].to_string().contains(words));
+    wait_until(stage, run, words, says).await;
+}
+
+/// Takes a run to its end, killing it after each write to the provider and after a seeded sample of reads. With
+/// `REPOT_EVERY_KILL=1` it is also killed after the first, second and each further read that leads up to a write.
+/// Returns how many times it was killed.
+async fn run_with_kills(stage: &Stage, front: &Front, pools: Value) -> u32 {
+    let is_thorough = std::env::var_os("REPOT_EVERY_KILL").is_some_and(|value| value == "1");
+    let (mut dice, mut kills, mut since_write) = (fastrand::Rng::with_seed(34), 0, 0);
+    loop {
+        let sampled = if since_write == 0 && kills % 3 == 0 { dice.u32(1..12) } else { u32::MAX };
+        front.cut_within(if is_thorough { since_write + 1 } else { sampled });
+        let mut run = start(stage, "move", pools.clone(), "0s");
+        stage.testbed.wait_for("a cut or the end", async || front.cut().is_some() || run.has_exited()).await;
+        let Some(cut) = front.cut() else {
+            run.exits(0).await;
+            front.mend();
+            return kills;
+        };
+        drop(run);
+        stage.testbed.delete(LEASE).await;
+        (kills, since_write) = (kills + 1, if cut == Cut::AfterWrite { 0 } else { since_write + 1 });
+    }
+}
