@@ -84,7 +84,9 @@ fn client<C: Connect + Clone>(
 
 fn tls() -> Result<HttpsConnectorBuilder<WantsProtocols2>, CloudError> {
     let rootless = |error| CloudError::Refused(format!("cannot load this machine's root certificates: {error}"));
-    Ok(HttpsConnectorBuilder::new().with_native_roots().map_err(rootless)?.https_only().enable_http1())
+    let builder =
+        HttpsConnectorBuilder::new().with_provider_and_native_roots(rustls::crypto::aws_lc_rs::default_provider());
+    Ok(builder.map_err(rootless)?.https_only().enable_http1())
 }
 
 /// An error and all its causes, on one line.

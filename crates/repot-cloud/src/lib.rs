@@ -69,9 +69,11 @@ impl Clouds {
     async fn connect(&self, home: &Home) -> Result<Arc<dyn Provider>, CloudError> {
         let _ = &self.cluster;
         match home {
-            Home::Eks { .. } => Err(CloudError::Refused("EKS".into())),
+            Home::Eks { region, cluster } => {
+                Ok(Arc::new(aws::NodeGroups::new(aws::Aws::connect(region).await, cluster)))
+            }
 
-            Home::AutoScaling { .. } => Err(CloudError::Refused("Auto Scaling".into())),
+            Home::AutoScaling { region } => Ok(Arc::new(aws::Groups::new(aws::Aws::connect(region).await))),
 
             // ------------------------------------------------------------
             Home::Gke { project, location, cluster } => {

@@ -81,14 +81,14 @@ fn fetch(release: &Release) -> Result<Vec<PathBuf>> {
     release.0.iter().map(|package| package.install(&cache)).collect()
 }
 
-fn lock(cache: &Path) -> Result<File> {
+pub(crate) fn lock(cache: &Path) -> Result<File> {
     fs::create_dir_all(cache)?;
     let file = File::create(cache.join("lock"))?;
     file.lock()?;
     Ok(file)
 }
 
-fn cache_folder() -> Result<PathBuf> {
+pub(crate) fn cache_folder() -> Result<PathBuf> {
     let caches = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     Ok(std::path::absolute(caches.context("neither XDG_CACHE_HOME nor HOME is set")?)?.join("repot-testbed"))
 }

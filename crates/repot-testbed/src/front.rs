@@ -1,4 +1,4 @@
-//! A JSON API's front door on loopback, where calls are counted and made to go wrong.
+//! An API's front door on loopback, where calls are counted and made to go wrong.
 
 use std::future::pending;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -24,7 +24,22 @@ pub(crate) struct Call {
     /// With its query.
     pub path: String,
     pub headers: HeaderMap,
+    /// A form is a string here, and so is XML in a reply.
     pub body: Value,
+}
+
+impl Call {
+    /// What it asks to be changed. AWS posts its reads too.
+    fn change(&self) -> Option<String> {
+        if let Some(form) = self.body.as_str() {
+            let action = form.trim_start_matches("Action=").split('&').next().unwrap_or_default();
+            let is_read = action.starts_with("Describe") || action.starts_with("List") || form.contains("&DryRun=true");
+            return (!is_read).then(|| action.into());
+        }
+        let is_read =
+            self.method == Method::GET || self.path.contains("dryRun=All") || self.headers.contains_key("x-amz-target");
+        (!is_read).then(|| format!("{} {}", self.method, self.path.split('?').next().unwrap_or_default()))
+    }
 }
 
 pub(crate) type Handler = Arc<dyn Fn(Call) -> BoxFuture<'static, Result<Reply>> + Send + Sync>;
@@ -110,7 +125,9 @@ impl Front {
 
     async fn answer(self, request: Request<Incoming>, handler: Handler) -> Result<Response<Full<Bytes>>> {
         let (head, body) = request.into_parts();
-        let body = serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or_default();
+        let body = body.collect().await?.to_bytes();
+        let form = str::from_utf8(&body).ok().filter(|text| text.starts_with("Action=")).map(Value::from);
+        let body = form.unwrap_or_else(|| serde_json::from_slice(&body).unwrap_or_default());
         let call = Call { method: head.method, path: head.uri.to_string(), headers: head.headers, body };
         let verdict = self.faults().judge(&call);
         let Reply { code, body } = match verdict {
@@ -127,7 +144,9 @@ impl Front {
         match verdict {
             Verdict::Hang => pending().await,
             Verdict::Close => bail!("the reply is lost"),
-            _ => Ok(Response::builder().status(code).body(Full::new(body.to_string().into()))?),
+            _ => Ok(Response::builder()
+                .status(code)
+                .body(Full::new(body.as_str().map_or(body.to_string(), Into::into).into()))?),
         }
     }
 }
@@ -149,10 +168,8 @@ impl Faults {
             self.throttled -= 1;
             return Verdict::Throttle;
         }
-        let is_write = call.method != Method::GET && !call.path.contains("dryRun=All");
-        if is_write {
-            self.writes.push(format!("{} {}", call.method, call.path.split('?').next().unwrap_or_default()));
-        }
+        let is_write = call.change().is_some();
+        self.writes.extend(call.change());
         self.calls_until_cut = self.calls_until_cut.map(|calls| calls.saturating_sub(1));
         match self.calls_until_cut {
             Some(left) if left == 0 || is_write => {

@@ -21,6 +21,7 @@
 
 mod api;
 mod authority;
+mod aws;
 mod background;
 mod binaries;
 mod control_plane;
@@ -41,6 +42,7 @@ mod workload;
 
 pub use api::Reply;
 pub use authority::Authority;
+pub use aws::{AwsAccount, Moto};
 pub use control_plane::{ToolCall, ToolCalls};
 pub use crossplane::Crossplane;
 pub use disks::DISK_DRIVER;

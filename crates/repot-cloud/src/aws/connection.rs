@@ -30,7 +30,9 @@ const CREDENTIALS_MARGIN: Duration = Duration::from_secs(120);
 /// Cheap to clone.
 #[derive(Clone)]
 pub(crate) struct Aws {
-    pub(super) config: SdkConfig,
+    config: SdkConfig,
+    eks: aws_sdk_eks::Client,
+    scaling: aws_sdk_autoscaling::Client,
     http: Http,
     credentials: Arc<Mutex<Option<Credentials>>>,
 }
@@ -56,7 +58,17 @@ impl Aws {
         let connector = SharedHttpConnector::new(http.clone());
         let retries = RetryConfig::standard().with_max_attempts(ATTEMPTS).with_initial_backoff(FIRST_BACKOFF);
         let config = config.into_builder().http_client(http_client_fn(move |_, _| connector.clone()));
-        Self { config: config.retry_config(retries).build(), http, credentials: Arc::default() }
+        let config = config.retry_config(retries).build();
+        let (eks, scaling) = (aws_sdk_eks::Client::new(&config), aws_sdk_autoscaling::Client::new(&config));
+        Self { config, eks, scaling, http, credentials: Arc::default() }
+    }
+
+    pub(super) fn eks(&self) -> &aws_sdk_eks::Client {
+        &self.eks
+    }
+
+    pub(super) fn scaling(&self) -> &aws_sdk_autoscaling::Client {
+        &self.scaling
     }
 
     pub(super) fn region(&self) -> &str {

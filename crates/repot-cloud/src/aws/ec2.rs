@@ -1,4 +1,4 @@
-//! The wire forms of EC2 and SSM, and what they say of images and instance types.
+//! The wire forms of EC2 and SSM, and what they say of instance types and subnets.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use repot_core::model::Quantity;
@@ -62,20 +62,32 @@ impl Aws {
         action: &str,
         parameters: &[(K, V)],
     ) -> Result<Element, Failure> {
-        let mut form = format!("Action={action}&Version=2016-11-15");
+        self.query(("ec2", "2016-11-15"), action, parameters).await
+    }
+
+    /// A form post that is answered in XML.
+    pub(super) async fn query<K: AsRef<str>, V: AsRef<str>>(
+        &self,
+        (service, version): (&str, &str),
+        action: &str,
+        parameters: &[(K, V)],
+    ) -> Result<Element, Failure> {
+        let mut form = format!("Action={action}&Version={version}");
         for (key, value) in parameters {
             let [key, value] = [key.as_ref(), value.as_ref()].map(|text| utf8_percent_encode(text, ESCAPED));
             form += &format!("&{key}={value}");
         }
-        let call = format!("ec2:{action}");
-        self.post("ec2", &[("content-type", "application/x-www-form-urlencoded")], form, |response| {
+        let call = format!("{service}:{action}");
+        self.post(service, &[("content-type", "application/x-www-form-urlencoded")], form, |response| {
             let reply = str::from_utf8(response.body()).ok().and_then(Element::parse);
             if response.status().is_success() {
                 let reply = reply.filter(|reply| reply.name == format!("{action}Response"));
                 return reply.ok_or_else(|| unreadable(&call));
             }
             let reply = reply.unwrap_or_default();
-            let field = |name| reply.at("Errors/Error").and_then(|error| error.text(name)).unwrap_or_default();
+            let field = |name| {
+                reply.at("Errors/Error").or(reply.at("Error")).and_then(|error| error.text(name)).unwrap_or_default()
+            };
             Err(Failure::answered(&call, response.status().as_u16(), field("Code"), field("Message")))
         })
         .await
@@ -95,6 +107,15 @@ impl Aws {
             Err(Failure::answered(CALL, response.status().as_u16(), code, message))
         });
         unless(&["ParameterNotFound", "ParameterVersionNotFound"], value.await)
+    }
+
+    /// Those of `subnets` that a temporary pool may use. It is an error if there is none.
+    pub(super) async fn subnets_in(&self, subnets: &[String], zone: &str) -> Result<Vec<String>, CloudError> {
+        let parameters: Vec<_> = (1..).zip(subnets).map(|(number, id)| (format!("SubnetId.{number}"), id)).collect();
+        let reply = self.ec2("DescribeSubnets", &parameters).await?;
+        let found = reply.items("subnetSet").filter(|subnet| subnet.text("availabilityZone") == Some(zone));
+        let found: Vec<String> = found.filter_map(|subnet| subnet.text("subnetId")).map(Into::into).collect();
+        if found.is_empty() { Err(CloudError::Refused(format!("the pool has no subnet in {zone}"))) } else { Ok(found) }
     }
 
     /// `None` if the region has no such type.

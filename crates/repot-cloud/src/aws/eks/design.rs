@@ -1,0 +1,213 @@
+//! What a managed node group would be at a target, as a clone or updated in place.
+
+use aws_sdk_eks::types::Nodegroup;
+use repot_api::Reason;
+use repot_api::migration::Target;
+use repot_core::cloud::{Design, Objection, Pool};
+use repot_core::model::Version;
+use serde_json::json;
+
+use super::view::{self, POOL_LABEL};
+use super::{NodeGroups, Recipe};
+use crate::CloudError;
+use crate::aws::design::{Halt, cannot_clone, differ, differ_in_tags, differ_in_user_data, gone, weigh_machine};
+use crate::aws::failure::Called;
+use crate::aws::flavour::Flavour;
+use crate::aws::images::{other_family, unknown_image, unpublished};
+use crate::aws::labels::{Renaming, overlay};
+use crate::aws::templates::{Copying, Template};
+use crate::aws::{objection, scaling, stacks, tags};
+
+/// The recipe without its template, the template's AMI, and the architecture.
+type Software = (Recipe, Option<String>, Option<String>);
+
+impl NodeGroups {
+    pub(super) async fn work_out(
+        &self,
+        pool: &Pool,
+        target: &Target,
+        clone: Option<&str>,
+        design: &mut Design,
+    ) -> Result<(), Halt> {
+        let name = pool.id.name.as_str();
+        let old = self.group(name).await.map_err(CloudError::from)?.ok_or_else(|| gone(name))?;
+        let reference = view::template(&old);
+        let template = match &reference {
+            Some(reference) => Some(self.templates.require(reference).await?),
+            None => None,
+        };
+        let (mut recipe, image, architecture) = match custom_image(template.as_ref(), target)? {
+            Some(image) => self.custom(&old, (image, template.as_ref()), target, design).await?,
+            None => self.managed(&old, template.as_ref(), target, design).await?,
+        };
+        if let Some(wanted) = &target.instance_type {
+            let own = template.as_ref().and_then(|it| it.data.text("instanceType"));
+            differ(design, "instanceType", &own.map_or(old.instance_types().join(", "), Into::into), wanted);
+        }
+        template.iter().for_each(|template| differ_in_user_data(design, template, target));
+        let number = template.as_ref().map(|it| it.number.clone());
+        recipe.template = reference.zip(number).map(|(of, number)| Copying { of, number, image: image.clone() });
+        design.recipe = json!(recipe);
+        design.is_at_target = design.differences.is_empty();
+        if design.is_at_target {
+            return Ok(());
+        }
+
+        let reply = self.aws.eks().describe_cluster().name(&self.cluster).send().await.called("eks:DescribeCluster");
+        let server = reply.map_err(CloudError::from)?.cluster.and_then(|it| Version::parse(it.version()?));
+        let [from, to] = [&pool.version, &design.version].map(|it| it.as_deref().and_then(Version::parse));
+        design.objections.extend(skew(server, (from, to), clone.map(|_| image.is_some())));
+        design
+            .not_checked
+            .push("permissions to change EKS node groups, which have no dry run, and EC2's quotas".into());
+        let Some(clone) = clone else { return self.check_new_version(&recipe).await };
+
+        check_name(clone)?;
+        let (renaming, tags) = (Renaming { old: name, new: clone }, view::tags(&old));
+        weigh_machine(&self.aws, target, architecture.as_deref(), design).await?;
+        let mut needs: Vec<_> = old.node_role().map(stacks::role).into_iter().collect();
+        let sources = old.remote_access().into_iter().flat_map(|it| it.source_security_groups());
+        needs.extend(sources.map(|id| ("security group", id.clone())));
+        if let Some(template) = &template {
+            self.templates.design_copy((template, image.as_deref()), target, renaming, design).await?;
+            needs.extend(stacks::needs_of(&template.data));
+        }
+        let changes = renaming.changes(&view::own_labels(&old)).with(POOL_LABEL, Some(clone));
+        design.labels = overlay(&design.labels, &changes);
+        differ_in_tags(design, &tags, &tags::inherited(&tags, renaming, &changes));
+        self.list_dropped(old, design).await?;
+        Ok(self.aws.find_borrowed((name, &tags), needs, design).await?)
+    }
+
+    /// The template names the AMI, and EKS must be told nothing of it.
+    async fn custom(
+        &self,
+        old: &Nodegroup,
+        (image, template): (&str, Option<&Template>),
+        target: &Target,
+        design: &mut Design,
+    ) -> Result<Software, Halt> {
+        let choice = self.aws.choose_image(image, target).await??;
+        if template.is_some_and(|it| it.data.text("imageId").is_none()) {
+            differ(design, "image", old.ami_type().map_or("", |it| it.as_str()), &choice.new.id);
+        }
+        design.differences.extend(choice.difference());
+        design.not_checked.extend(choice.not_checked);
+        design.version = choice.version.map(|version| version.to_string().into());
+        Ok((Recipe::default(), Some(choice.new.id), Some(choice.new.architecture)))
+    }
+
+    /// EKS picks the AMI, by type and release.
+    async fn managed(
+        &self,
+        old: &Nodegroup,
+        template: Option<&Template>,
+        target: &Target,
+        design: &mut Design,
+    ) -> Result<Software, Halt> {
+        let (old_type, old_version) = (old.ami_type().map_or("", |it| it.as_str()), old.version().unwrap_or_default());
+        let before = Flavour::of_ami_type(old_type);
+        let flavour = match &target.image {
+            Some(image) if image != old_type => {
+                Some(before.and_then(|old| Flavour::wanted(image, old)).ok_or_else(|| unknown_image(image))?)
+            }
+            _ => before,
+        };
+        let keeps_user_data =
+            template.is_some_and(|it| it.data.text("userData").is_some()) && target.user_data.is_none();
+        if let Some((from, to)) = before.zip(flavour).filter(|(from, to)| from.family != to.family && keeps_user_data) {
+            return Err(other_family(from, to).into());
+        }
+        let ami_type = flavour.map_or(old_type.into(), Flavour::ami_type);
+        let version = target.version.as_deref().unwrap_or(old_version);
+        let release = match flavour.zip(Version::parse(version)) {
+            _ if (ami_type.as_str(), version) == (old_type, old_version) => old.release_version.clone(),
+            Some((flavour, version)) => {
+                let parameter = flavour.release_parameter(version);
+                let release = self.aws.parameter(&parameter).await.map_err(CloudError::from)?;
+                Some(release.ok_or_else(|| unpublished(&parameter, self.aws.region()))?)
+            }
+            None => {
+                design.not_checked.push(format!("whether there is an AMI of the type {ami_type} for {version}"));
+                None
+            }
+        };
+        differ(design, "version", old_version, version);
+        differ(design, "amiType", old_type, &ami_type);
+        differ(
+            design,
+            "releaseVersion",
+            old.release_version().unwrap_or("newest"),
+            release.as_deref().unwrap_or("newest"),
+        );
+        design.version = Some(version.into());
+        let recipe = Recipe { version: Some(version.into()), release, ami_type: Some(ami_type), template: None };
+        Ok((recipe, None, flavour.map(|it| it.architecture().into())))
+    }
+
+    /// A custom AMI is updated in place by a new version of the template, which a follower of `$Latest` would launch too.
+    async fn check_new_version(&self, recipe: &Recipe) -> Result<(), Halt> {
+        let Some(copying) = recipe.template.as_ref().filter(|it| it.image.is_some()) else { return Ok(()) };
+        let groups = scaling::groups(&self.aws, None).await.map_err(CloudError::from)?;
+        let follows =
+            |it: &&_| scaling::templates(it).iter().any(|it| it.id == copying.of.id && it.version == "$Latest");
+        let Some(follower) = groups.iter().find(follows) else { return Ok(()) };
+        let message =
+            format!("a new version of its launch template would change the group {}", scaling::name(follower));
+        Err(cannot_clone(message, "Pin that group to a version, or leave out `strategy: InPlace`.").into())
+    }
+
+    /// EKS makes the clone's Auto Scaling group, without what was attached to the old one by hand.
+    async fn list_dropped(&self, old: Nodegroup, design: &mut Design) -> Result<(), CloudError> {
+        let Some(group) = self.look(old).await?.scaling else { return Ok(()) };
+        let balancers = [group.target_group_arns(), group.load_balancer_names()].concat();
+        differ(design, "loadBalancers", &balancers.join(", "), "");
+        Ok(())
+    }
+}
+
+/// The AMI to start from, if the group has or is to have a custom one.
+fn custom_image<'a>(template: Option<&'a Template>, target: &'a Target) -> Result<Option<&'a str>, Objection> {
+    let given = target.image.as_deref().filter(|image| image.starts_with("ami-"));
+    match template.map(|it| it.data.text("imageId")) {
+        None if given.is_some() || target.user_data.is_some() => Err(cannot_clone(
+            "it has no launch template to hold an AMI or user data",
+            "Leave out `to.userData`, and give an AMI type or family as `to.image`.",
+        )),
+        Some(None) if given.is_some() && target.user_data.is_none() => Err(objection(
+            Reason::ImageUnusable,
+            "EKS adds no user data to a custom AMI, so its nodes would never join",
+            "Give user data that joins the cluster as `to.userData`.",
+        )),
+        own => Ok(own.flatten().or(given)),
+    }
+}
+
+/// `clone_is_custom` is `None` for an update in place.
+fn skew(
+    server: Option<Version>,
+    (from, to): (Option<Version>, Option<Version>),
+    clone_is_custom: Option<bool>,
+) -> Option<Objection> {
+    let (server, to) = server.zip(to)?;
+    let (message, fix) = match clone_is_custom {
+        _ if to > server => (format!("the cluster is at {server}"), "Upgrade the control plane first.".into()),
+        Some(false) if to < server => (
+            format!("EKS makes node groups only at the cluster's version, {server}"),
+            format!("Set `to.version` to {server}."),
+        ),
+        None if from.is_some_and(|from| to < from) => {
+            (format!("EKS does not take a group back to {to}"), "Correct `to.version`.".into())
+        }
+        _ => return None,
+    };
+    Some(objection(Reason::VersionSkew, format!("its nodes cannot be at {to}: {message}"), fix))
+}
+
+fn check_name(name: &str) -> Result<(), Objection> {
+    let is_valid = name.len() <= 63
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    let fix = "Make the new group yourself, and move between the two by `selector`.";
+    is_valid.then_some(()).ok_or_else(|| cannot_clone(format!("`{name}` cannot be the name of a node group"), fix))
+}

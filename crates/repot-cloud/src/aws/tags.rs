@@ -1,0 +1,140 @@
+//! What tags say of who owns a pool or a launch template, and which of them a clone gets.
+
+use std::collections::BTreeMap;
+
+use repot_api::Labels;
+use repot_api::cloud::OWNER_TAG;
+use repot_api::marks::CLONED_FROM;
+use repot_core::cloud::Owner;
+
+use super::labels::Renaming;
+use crate::CloudError;
+
+pub(super) type Tags = BTreeMap<String, String>;
+
+/// The cluster autoscaler reads the labels of a group that has no node from tags that begin so.
+pub(super) const LABEL_TAG: &str = "k8s.io/cluster-autoscaler/node-template/label/";
+pub(super) const MOST_TAGS: usize = 50;
+const STACK: &str = "aws:cloudformation:stack-name";
+
+/// How the keys of each tool's own tags begin, without regard to case.
+const MARKS: [(&str, &str); 7] = [
+    ("terraform", "Terraform"),
+    ("opentofu", "OpenTofu"),
+    ("pulumi", "Pulumi"),
+    ("crossplane", "Crossplane"),
+    ("services.k8s.aws/", "ACK"),
+    ("sigs.k8s.io/cluster-api-provider-aws/", "Cluster API"),
+    ("argocd.argoproj.io/", "Argo CD"),
+];
+
+pub(super) fn made_by(tags: &Tags) -> Option<Owner> {
+    Some(Owner { run: tags.get(OWNER_TAG)?.into(), cloned_from: tags.get(CLONED_FROM)?.into() })
+}
+
+/// Refuses a namesake.
+pub(super) fn require_owner(what: &str, tags: &Tags, owner: &Owner) -> Result<(), CloudError> {
+    let stranger = || CloudError::Refused(format!("{what} exists, and its tags do not say that this run made it"));
+    made_by(tags).filter(|found| found == owner).map(drop).ok_or_else(stranger)
+}
+
+pub(super) fn owner_tags(owner: &Owner) -> Tags {
+    [(OWNER_TAG.into(), owner.run.to_string()), (CLONED_FROM.into(), owner.cloned_from.to_string())].into()
+}
+
+/// The cluster's and the pool's names, as eksctl knows them.
+fn eksctl(tags: &Tags) -> Option<(&String, &String)> {
+    tags.get("alpha.eksctl.io/cluster-name").zip(tags.get("alpha.eksctl.io/nodegroup-name"))
+}
+
+/// The CloudFormation stack that it is a part of.
+pub(super) fn stack(tags: &Tags) -> Option<String> {
+    tags.get(STACK).cloned().or(eksctl(tags).map(|(cluster, pool)| format!("eksctl-{cluster}-nodegroup-{pool}")))
+}
+
+/// The tool that a tag speaks for, by its key or as the value of `managed-by` and its like.
+fn tool(key: &str, value: &str) -> Option<&'static str> {
+    let (key, value) = (key.to_lowercase(), value.to_lowercase());
+    let names_a_maker = key.ends_with("by") || ["provisioner", "iac", "tool", "owner"].contains(&key.as_str());
+    let marks = |mark: &str| (key.starts_with(mark) && value != "false") || (names_a_maker && value.starts_with(mark));
+    MARKS.iter().find(|(mark, _)| marks(mark)).map(|(_, tool)| *tool)
+}
+
+/// Terraform's `name_prefix` appends a timestamp of 18 digits and a counter of 8.
+fn is_named_by_terraform(name: &str) -> bool {
+    name.as_bytes().last_chunk::<26>().is_some_and(|end| {
+        end.starts_with(b"20") && end[..18].iter().all(u8::is_ascii_digit) && end.iter().all(u8::is_ascii_hexdigit)
+    })
+}
+
+pub(super) fn keeper(name: &str, tags: &Tags) -> Option<String> {
+    if let Some((cluster, pool)) = eksctl(tags) {
+        return Some(format!("eksctl owns it. Run `eksctl delete nodegroup --cluster {cluster} --name {pool}`."));
+    }
+    if let Some(stack) = tags.get(STACK) {
+        return Some(format!("CloudFormation owns it. Remove it from the stack {stack}, or delete that stack."));
+    }
+    let tool = tags.iter().find_map(|(key, value)| tool(key, value));
+    let tool = tool.or((is_named_by_terraform(name) && made_by(tags).is_none()).then_some("Terraform"))?;
+    Some(format!("{tool} owns it. Remove it from the configuration and apply that, then import the clone."))
+}
+
+/// The old pool's tags without its owners' marks, and with the clone's name in place of its own.
+/// `changes` are the node labels that differ.
+pub(super) fn inherited(tags: &Tags, renaming: Renaming, changes: &Labels) -> Tags {
+    let owners = ["aws:", "repot.dev/", "alpha.eksctl.io/", "eksctl.io/", "eksctl.cluster.k8s.io/"];
+    let kept = tags
+        .iter()
+        .filter(|(key, value)| !owners.iter().any(|start| key.starts_with(start)) && tool(key, value).is_none());
+    let renamed = kept.map(|(key, value)| {
+        let value = match key.strip_prefix(LABEL_TAG) {
+            Some(label) => changes.get(label).map_or(value.as_str(), |value| value),
+            None if renaming.is_in(key, value) || (key == "Name" && value == renaming.old) => renaming.new,
+            None => value,
+        };
+        (key.clone(), value.to_owned())
+    });
+    renamed.collect()
+}
+
+/// A tag wins over a node label of the same key.
+pub(super) fn with_labels(tags: &Tags, labels: &Labels) -> Labels {
+    super::labels::overlay(labels, &tags.iter().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tags(text: &str) -> Tags {
+        text.split(' ').filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.into(), value.into())).collect()
+    }
+
+    #[test]
+    fn owners_are_told_by_their_marks_and_a_clone_has_none() {
+        let eksctl = "alpha.eksctl.io/cluster-name=prod alpha.eksctl.io/nodegroup-name=db";
+        for (name, marks, words) in [
+            ("a", eksctl, Some("eksctl delete nodegroup --cluster prod --name db")),
+            ("a", "aws:cloudformation:stack-name=nodes", Some("from the stack nodes")),
+            ("a", "ManagedBy=Terraform", Some("Terraform owns")),
+            ("a", "terraform-aws-modules=eks", Some("Terraform owns")),
+            ("a", "crossplane-kind=nodegroup", Some("Crossplane owns")),
+            ("db-2025010112000012340000000f", "", Some("Terraform owns")),
+            ("a", "Terraform=false team=terraform", None),
+        ] {
+            let found = keeper(name, &tags(marks));
+            assert_eq!(found.is_some(), words.is_some(), "{marks}");
+            assert!(found.unwrap_or_default().contains(words.unwrap_or_default()), "{marks}");
+            let clone = inherited(&tags(marks), Renaming { old: name, new: "b" }, &Labels::default());
+            assert_eq!(keeper("b", &clone), None, "{marks}");
+        }
+    }
+
+    #[test]
+    fn a_clone_never_inherits_the_proof_of_ownership() {
+        let old = tags(&format!("repot.dev/run=1 repot.dev/cloned-from=z Name=a app=a {LABEL_TAG}pool=a"));
+        let changes = [("pool", "b")].into_iter().collect();
+        let clone = inherited(&old, Renaming { old: "a", new: "b" }, &changes);
+        assert_eq!(clone, tags(&format!("Name=b app=a {LABEL_TAG}pool=b")));
+    }
+}

@@ -1,0 +1,239 @@
+//! Launch templates: reading them, copying them for a clone, and deleting those that nothing uses.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use repot_api::{Labels, Name};
+use repot_core::cloud::Cloning;
+use repot_core::model::{Taint, Version};
+use serde::{Deserialize, Serialize};
+
+use super::copy::{Form, template_data};
+use super::ec2::{Element, unreadable};
+use super::failure::{Called, Failure, unless};
+use super::labels::{Renaming, label_value};
+use super::tags::{self, Tags};
+use super::{Aws, scaling, user_data};
+use crate::CloudError;
+
+/// On a copy, the pool that it is for. A copy whose pool was never made is found by it.
+const POOL_TAG: &str = "repot.dev/pool";
+const MISSING: [&str; 3] = [
+    "InvalidLaunchTemplateId.NotFound",
+    "InvalidLaunchTemplateName.NotFoundException",
+    "InvalidLaunchTemplateId.VersionNotFound",
+];
+const GLANCE_LASTS: Duration = Duration::from_secs(60);
+
+/// A template as a pool names it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Reference {
+    pub id: String,
+    /// A number, `$Latest` or `$Default`.
+    pub version: String,
+}
+
+/// One version of a template.
+pub(super) struct Template {
+    pub name: String,
+    pub number: String,
+    pub data: Element,
+}
+
+/// What a recipe says of one template.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Copying {
+    pub of: Reference,
+    /// The version that `of` stood for when the run began.
+    pub number: String,
+    pub image: Option<String>,
+}
+
+/// What a template tells of its nodes.
+#[derive(Clone, Default)]
+pub(super) struct Glance {
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub instance_type: Option<Name>,
+    pub version: Option<Version>,
+}
+
+pub(super) struct Templates {
+    aws: Aws,
+    /// Pools are described twice a second, and EC2's rate limit is the whole account's.
+    glances: Mutex<BTreeMap<Reference, (Instant, Glance)>>,
+}
+
+pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Reference {
+    pub fn new(id: Option<&str>, version: Option<&str>) -> Option<Self> {
+        Some(Self { id: id?.into(), version: version.filter(|it| !it.is_empty()).unwrap_or("$Default").into() })
+    }
+}
+
+impl Templates {
+    pub fn new(aws: &Aws) -> Self {
+        Self { aws: aws.clone(), glances: Mutex::default() }
+    }
+
+    pub async fn read(&self, id: &str, version: &str) -> Result<Option<Template>, CloudError> {
+        let parameters = [("LaunchTemplateId", id), ("LaunchTemplateVersion.1", version)];
+        let reply = self.aws.ec2("DescribeLaunchTemplateVersions", &parameters).await;
+        let reply = unless(&MISSING, reply)?.unwrap_or_default();
+        Ok(reply.items("launchTemplateVersionSet").next().map(|found| Template {
+            name: found.text("launchTemplateName").unwrap_or(id).into(),
+            number: found.text("versionNumber").unwrap_or(version).into(),
+            data: found.at("launchTemplateData").cloned().unwrap_or_default(),
+        }))
+    }
+
+    /// It may be a minute old.
+    pub async fn glance(&self, reference: Option<&Reference>) -> Result<Glance, CloudError> {
+        let Some(reference) = reference else { return Ok(Glance::default()) };
+        locked(&self.glances).retain(|_, (since, _)| since.elapsed() < GLANCE_LASTS);
+        if let Some((_, glance)) = locked(&self.glances).get(reference) {
+            return Ok(glance.clone());
+        }
+        let Some(Template { data, .. }) = self.read(&reference.id, &reference.version).await? else {
+            return Ok(Glance::default());
+        };
+        let image = match data.text("imageId") {
+            Some(image) => self.aws.image(image).await?,
+            None => None,
+        };
+        let encoded = data.text("userData").unwrap_or_default();
+        let glance = Glance {
+            labels: user_data::labels(encoded),
+            taints: user_data::taints(encoded),
+            instance_type: data.text("instanceType").map(Into::into),
+            version: image.and_then(|image| image.version()),
+        };
+        locked(&self.glances).insert(reference.clone(), (Instant::now(), glance.clone()));
+        Ok(glance)
+    }
+
+    /// Makes sure of the `index`th template of the clone `name`, and returns its ID. `pool` is unique in the region.
+    pub async fn copy(
+        &self,
+        (pool, name, index): (&str, &str, usize),
+        copying: &Copying,
+        cloning: &Cloning,
+    ) -> Result<String, CloudError> {
+        let token = |length: usize| format!("{}-{index}", cloning.token.chars().take(length).collect::<String>());
+        let copy = format!("{}-{}", label_value(name), token(8));
+        if let Some((id, _, tags)) = self.list(&[("LaunchTemplateName.1", &copy)]).await?.pop() {
+            return tags::require_owner(&format!("the launch template {copy}"), &tags, &cloning.owner).map(|()| id);
+        }
+        let gone = || format!("version {} of the launch template {} is gone", copying.number, copying.of.id);
+        let old = self.read(&copying.of.id, &copying.number).await?.ok_or_else(|| CloudError::Refused(gone()))?;
+        let renaming = Renaming { old: &cloning.owner.cloned_from, new: name };
+        let (mut form, _) = template_data(&old.data, copying.image.as_deref(), &cloning.target, renaming)
+            .map_err(|objection| CloudError::Refused(objection.message))?;
+        form.extend([("LaunchTemplateName".into(), copy), ("ClientToken".into(), token(56))]);
+        form.extend(tagging(tags::owner_tags(&cloning.owner), pool));
+        let reply = self.aws.ec2("CreateLaunchTemplate", &form).await?;
+        let id = reply.text("launchTemplate/launchTemplateId").ok_or_else(|| unreadable("ec2:CreateLaunchTemplate"))?;
+        Ok(id.into())
+    }
+
+    /// Asks whether a copy with this data would be allowed. Nothing is made.
+    pub async fn rehearse(&self, name: &str, mut form: Form) -> Result<(), Failure> {
+        form.extend([
+            ("LaunchTemplateName".into(), format!("{}-0", label_value(name))),
+            ("DryRun".into(), "true".into()),
+        ]);
+        form.extend(tagging(Tags::new(), name));
+        unless(&["DryRunOperation"], self.aws.ec2("CreateLaunchTemplate", &form).await).map(drop)
+    }
+
+    /// Adds a version that differs only in its AMI, and returns its number.
+    pub async fn add_version(&self, copying: &Copying, image: &str, token: &str) -> Result<String, CloudError> {
+        let parameters = [
+            ("LaunchTemplateId", copying.of.id.as_str()),
+            ("SourceVersion", &copying.number),
+            ("LaunchTemplateData.ImageId", image),
+            ("ClientToken", token),
+        ];
+        let reply = self.aws.ec2("CreateLaunchTemplateVersion", &parameters).await?;
+        let number = reply.text("launchTemplateVersion/versionNumber");
+        Ok(number.ok_or_else(|| unreadable("ec2:CreateLaunchTemplateVersion"))?.into())
+    }
+
+    /// Deletes the templates of a pool that is gone, except those that a tool owns or another pool uses.
+    pub async fn retire(&self, pool: &str, belongings: &[Name]) -> Result<(), CloudError> {
+        let is_copy = |tags: &Tags| tags.get(POOL_TAG).is_some_and(|found| found == pool);
+        let mut found = self.list(&[("Filter.1.Name", &format!("tag:{POOL_TAG}")), ("Filter.1.Value.1", pool)]).await?;
+        found.retain(|(_, _, tags)| is_copy(tags));
+        for id in belongings {
+            if found.iter().all(|(known, ..)| known != id) {
+                found.extend(self.list(&[("LaunchTemplateId.1", id)]).await?);
+            }
+        }
+        found.retain(|(_, name, tags)| is_copy(tags) || tags::keeper(name, tags).is_none());
+        if found.is_empty() {
+            return Ok(());
+        }
+        let groups = scaling::groups(&self.aws, None).await?;
+        let mut used: Vec<String> = groups.iter().flat_map(scaling::templates).map(|it| it.id).collect();
+        match self.of_node_groups().await {
+            Ok(ids) => used.extend(ids),
+            // A cluster that may not be looked into may use any template but repot's own.
+            Err(failure) if failure.is_denial() => found.retain(|(_, _, tags)| is_copy(tags)),
+            Err(failure) => return Err(failure.into()),
+        }
+        for (id, ..) in found.iter().filter(|(id, ..)| !used.contains(id)) {
+            unless(&MISSING, self.aws.ec2("DeleteLaunchTemplate", &[("LaunchTemplateId", id)]).await)?;
+        }
+        Ok(())
+    }
+
+    /// The Auto Scaling group of a managed group launches from EKS's own copy, and so does not show these.
+    async fn of_node_groups(&self) -> Result<Vec<String>, Failure> {
+        let (eks, mut ids) = (self.aws.eks(), Vec::new());
+        let clusters = eks.list_clusters().into_paginator().items().send().try_collect().await;
+        for cluster in clusters.called("eks:ListClusters")? {
+            let names = eks.list_nodegroups().cluster_name(&cluster).into_paginator().items().send();
+            let names = names.try_collect().await.called("eks:ListNodegroups");
+            for name in unless(&["ResourceNotFoundException"], names)?.unwrap_or_default() {
+                let reply = eks.describe_nodegroup().cluster_name(&cluster).nodegroup_name(name).send().await;
+                let reply = unless(&["ResourceNotFoundException"], reply.called("eks:DescribeNodegroup"))?;
+                ids.extend(reply.and_then(|reply| reply.nodegroup?.launch_template?.id));
+            }
+        }
+        Ok(ids)
+    }
+
+    /// The ID, name and tags of each.
+    async fn list(&self, choice: &[(&str, &str)]) -> Result<Vec<(String, String, Tags)>, Failure> {
+        let (mut found, mut next) = (Vec::new(), None::<String>);
+        loop {
+            let parameters: Vec<_> =
+                choice.iter().copied().chain(next.as_deref().map(|it| ("NextToken", it))).collect();
+            let page =
+                unless(&MISSING, self.aws.ec2("DescribeLaunchTemplates", &parameters).await)?.unwrap_or_default();
+            let text = |element: &Element, name| element.text(name).unwrap_or_default().to_owned();
+            found.extend(page.items("launchTemplates").map(|template| {
+                let tags = template.items("tagSet").map(|tag| (text(tag, "key"), text(tag, "value"))).collect();
+                (text(template, "launchTemplateId"), text(template, "launchTemplateName"), tags)
+            }));
+            match page.text("nextToken").filter(|token| Some(*token) != next.as_deref()) {
+                Some(token) => next = Some(token.into()),
+                None => return Ok(found),
+            }
+        }
+    }
+}
+
+fn tagging(mut tags: Tags, pool: &str) -> Form {
+    tags.insert(POOL_TAG.into(), pool.into());
+    let mut form = vec![("TagSpecification.1.ResourceType".into(), "launch-template".into())];
+    for (number, (key, value)) in (1..).zip(tags) {
+        let tag = format!("TagSpecification.1.Tag.{number}");
+        form.extend([(format!("{tag}.Key"), key), (format!("{tag}.Value"), value)]);
+    }
+    form
+}

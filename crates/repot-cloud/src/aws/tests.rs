@@ -1,0 +1,84 @@
+//! Both providers over HTTP, against the stand-in and against moto.
+
+mod eks;
+mod groups;
+mod moto;
+
+use std::time::{Duration, Instant};
+
+use repot_api::Name;
+use repot_api::migration::Target;
+use repot_core::cloud::{Cloning, Design, Order, Owner, Pool};
+use repot_testbed::AwsAccount;
+use serde_json::{Value, json};
+
+use super::{Aws, Groups, NodeGroups};
+use crate::{CloudError, Progress, Provider};
+
+/// A provider, spoken to as the planner does.
+struct Desk(Box<dyn Provider>);
+
+fn target(fields: Value) -> Target {
+    serde_json::from_value(fields).unwrap()
+}
+
+fn tags(pairs: &[(&str, &str)]) -> Value {
+    pairs.iter().map(|(key, value)| json!({"Key": key, "Value": value, "PropagateAtLaunch": true})).collect()
+}
+
+async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds().await {
+        assert!(Instant::now() < deadline, "waited a minute for {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+impl Desk {
+    fn groups(endpoint: &str) -> Self {
+        Self(Box::new(Groups::new(Aws::at(endpoint, AwsAccount::REGION))))
+    }
+
+    fn eks(endpoint: &str, cluster: &str) -> Self {
+        Self(Box::new(NodeGroups::new(Aws::at(endpoint, AwsAccount::REGION), cluster)))
+    }
+
+    async fn pool(&self, name: &str) -> Pool {
+        self.0.describe(&name.into()).await.unwrap().unwrap()
+    }
+
+    async fn find(&self, selector: &str) -> Vec<Name> {
+        self.0.find(&selector.parse().unwrap()).await.unwrap().into_iter().map(|pool| pool.id.name).collect()
+    }
+
+    async fn design(&self, name: &str, to: Value) -> Design {
+        self.0.design(&self.pool(name).await, &target(to), Some(&"green".into())).await.unwrap()
+    }
+
+    /// The first objection's reason and message.
+    async fn objection(&self, name: &str, to: Value) -> String {
+        self.design(name, to).await.objections.first().map(|it| format!("{:?}: {}", it.reason, it.message)).unwrap()
+    }
+
+    async fn cloning(&self, name: &str, to: Value, nodes: u32) -> Cloning {
+        let design = self.design(name, to.clone()).await;
+        assert!(design.objections.is_empty() && !design.is_at_target, "{design:?}");
+        let (owner, token) = (Owner { run: "move".into(), cloned_from: name.into() }, format!("{name:0<64}").into());
+        Cloning { owner, token, target: target(to), recipe: design.recipe, nodes, temporary: None }
+    }
+
+    async fn try_order(&self, name: &str, order: &Order) -> Result<Progress, CloudError> {
+        self.0.order(&name.into(), order).await
+    }
+
+    /// Until it is done, and then once more.
+    async fn order(&self, name: &str, order: Order) {
+        until(name, async || self.try_order(name, &order).await.unwrap() == Progress::Done).await;
+        assert_eq!(self.try_order(name, &order).await, Ok(Progress::Done));
+    }
+
+    async fn retire(&self, name: &str) {
+        self.order(name, Order::Delete { belongings: self.pool(name).await.belongings }).await;
+        assert_eq!(self.0.describe(&name.into()).await, Ok(None));
+    }
+}

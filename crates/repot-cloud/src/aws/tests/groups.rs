@@ -1,0 +1,113 @@
+use repot_core::cloud::PoolState;
+
+use super::*;
+use crate::aws::user_data;
+
+#[tokio::test]
+async fn a_mixed_group_is_cloned_whole_and_takes_only_its_own_templates_with_it() {
+    let aws = AwsAccount::alone();
+    aws.add_template("blue", "pool=blue,dedicated=db", json!({"MetadataOptions": {"HttpTokens": "required"}}));
+    aws.add_template("shared", "pool=blue", json!({}));
+    let from = |name: &str| json!({"LaunchTemplateId": format!("lt-{name}"), "Version": "$Latest"});
+    let overrides = json!([
+        {"InstanceType": "m5.4xlarge", "ImageId": "ami-al2023-32"},
+        {"InstanceType": "m7i.4xlarge", "LaunchTemplateSpecification": from("shared")},
+    ]);
+    let hooks = json!([{"LifecycleHookName": "drain", "LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING"}]);
+    let blue = json!({
+        "LaunchTemplate": null, "LifecycleHookSpecificationList": hooks, "TargetGroupARNs": ["arn:tg"],
+        "MixedInstancesPolicy": {"LaunchTemplate": {"LaunchTemplateSpecification": from("blue"), "Overrides": overrides}},
+        "Tags": tags(&[("team", "a&b <c>"), ("Name", "blue")]), "NewInstancesProtectedFromScaleIn": "true",
+        "EnabledMetrics": [{"Metric": "GroupMinSize"}], "ScalingPolicies": [{"PolicyName": "cpu"}],
+    });
+    aws.add_group("blue", &["a", "b"], blue);
+    ["a", "azure"].iter().for_each(|name| aws.add_group(name, &["a"], json!({"LaunchTemplate": from("shared")})));
+    let desk = Desk::groups(aws.endpoint());
+    aws.refuse("DescribeAutoScalingGroups", "Throttling", 1);
+    aws.refuse("DescribeImages", "RequestLimitExceeded", 1);
+    assert_eq!(desk.find("dedicated=db,team").await, ["blue"]);
+    let design = desk.design("blue", json!({"version": "1.34"})).await;
+    assert!(design.differences.iter().any(|it| it.field == "scalingPolicies" && it.from == "cpu"), "{design:?}");
+    assert_eq!(aws.front.writes(), [""; 0]);
+
+    let cloning = desk.cloning("blue", json!({"version": "1.34"}), 12).await;
+    let stranger = desk.try_order("azure", &Order::Create(cloning.clone().into())).await;
+    assert!(matches!(stranger, Err(CloudError::Refused(words)) if words.contains("do not say that this run made it")));
+    aws.set_stock_out(true);
+    aws.front.lose_a_reply();
+    desk.order("green", Order::Create(cloning.clone().into())).await;
+    until("the stock-out", async || desk.pool("green").await.issue.is_some_and(|it| it.contains("sufficient"))).await;
+    aws.set_stock_out(false);
+    until("its end", async || desk.pool("green").await.state == PoolState::Active).await;
+    let (pool, green) = (desk.pool("green").await, &aws.groups()["green"]);
+    assert_eq!((pool.made_by, pool.size, pool.version), (Some(cloning.owner), 12, Some("1.34".into())));
+    assert!(pool.labels.has("pool", "green") && pool.labels.has("repot.dev/origin-pool", "blue"));
+    for field in ["LifecycleHookSpecificationList", "TargetGroupARNs", "EnabledMetrics", "VPCZoneIdentifier"] {
+        assert_eq!(green[field], aws.groups()["blue"][field], "{field}");
+    }
+    let overrides = &green["MixedInstancesPolicy"]["LaunchTemplate"]["Overrides"];
+    assert_eq!(overrides[0], json!({"InstanceType": "m5.4xlarge", "ImageId": "ami-al2023-34"}));
+    assert_eq!(overrides[1]["LaunchTemplateSpecification"]["LaunchTemplateId"], pool.belongings[1].as_str());
+    assert_eq!(green["Tags"][3], json!({"Key": "team", "Value": "a&b <c>", "PropagateAtLaunch": "true"}));
+    let copy = &aws.templates()["green-blue0000-0"];
+    assert_eq!(
+        (&copy["ImageId"], &copy["MetadataOptions"]["HttpTokens"]),
+        (&json!("ami-al2023-34"), &json!("required"))
+    );
+    assert!(user_data::labels(copy["UserData"].as_str().unwrap()).has("dedicated", "db"));
+    assert!(desk.design("green", json!({"version": "1.34"})).await.is_at_target);
+
+    let before = desk.pool("blue").await.settings;
+    desk.order("blue", Order::Restrain).await;
+    let suspended = ["AZRebalance", "InstanceRefresh", "ScheduledActions"];
+    assert_eq!(desk.pool("blue").await.settings, json!({"max": 2, "suspended": suspended}));
+    desk.order("blue", Order::Release(before.clone())).await;
+    desk.order("blue", Order::Resize(1)).await;
+    assert_eq!((desk.pool("blue").await.settings, desk.pool("blue").await.size), (before, 2));
+    desk.retire("blue").await;
+    assert_eq!(Vec::from_iter(aws.templates().into_keys()), ["green-blue0000-0", "green-blue0000-1", "shared"]);
+}
+
+#[tokio::test]
+async fn what_cannot_work_is_objected_to_and_a_clone_that_was_never_made_leaves_no_template() {
+    let aws = AwsAccount::alone();
+    aws.add_template("blue", "pool=blue", json!({"ImageId": "ami-al2-32"}));
+    let marks = tags(&[("aws:cloudformation:stack-name", "nodes"), ("k8s.io/cluster-autoscaler/enabled", "true")]);
+    aws.add_group("blue", &["a", "b"], json!({"Tags": marks, "MinSize": 2}));
+    aws.add_node_group("managed", &["a"], json!({}));
+    let desk = Desk::groups(aws.endpoint());
+    for (name, to, words) in [
+        ("blue", json!({"version": "1.33"}), "ImageUnusable: there is no AMI /aws/service/eks/optimized-ami/1.33/"),
+        ("blue", json!({"version": "1.33", "image": "AL2023"}), "ImageUnusable: its user data is for AL2,"),
+        ("blue", json!({"image": "ami-typo"}), "ImageUnusable: there is no AMI ami-typo in us-west-2"),
+        ("blue", json!({"instanceType": "m7g.large"}), "ImageUnusable: m7g.large cannot run an AMI for x86_64"),
+        ("eks-managed", json!({"version": "1.34"}), "CannotClone: it belongs to the EKS node group managed"),
+    ] {
+        let objection = desk.objection(name, to).await;
+        assert!(objection.starts_with(words), "{objection}");
+    }
+    let to = json!({"version": "1.34", "image": "AL2023", "userData": "- --node-labels=token=secret"});
+    aws.refuse("CreateLaunchTemplate", "UnauthorizedOperation", 1);
+    assert!(desk.objection("blue", to.clone()).await.starts_with("PermissionMissing: ec2:CreateLaunchTemplate"));
+    let design = desk.design("blue", to.clone()).await;
+    assert_eq!(design.borrowed, ["security group sg-1"]);
+    assert!(!format!("{:?}{}", design.differences, design.recipe).contains("secret"));
+    assert!(desk.pool("blue").await.keeper.unwrap().contains("the stack nodes"));
+
+    let cloning = desk.cloning("blue", to, 1).await;
+    aws.refuse("CreateAutoScalingGroup", "LimitExceeded", 1);
+    let quota = desk.try_order("green", &Order::Create(cloning.clone().into())).await;
+    assert!(matches!(quota, Err(CloudError::Refused(words)) if words.contains("LimitExceeded")));
+    assert_eq!(aws.templates().len(), 2);
+    desk.order("green", Order::Delete { belongings: vec![] }).await;
+    assert_eq!(aws.templates().len(), 1);
+
+    let extra = Cloning { temporary: Some(Some("b".into())), token: "1".repeat(64).into(), ..cloning.clone() };
+    desk.order("extra", Order::Create(extra.into())).await;
+    desk.order("empty", Order::Create(Cloning { nodes: 0, token: "2".repeat(64).into(), ..cloning }.into())).await;
+    let (extra, empty) = (desk.pool("extra").await, desk.pool("empty").await);
+    assert_eq!((extra.zones, extra.size, &extra.settings["max"], extra.keeper), (vec!["b".into()], 1, &json!(1), None));
+    assert_eq!((empty.size, &empty.settings["max"]), (0, &json!(9)));
+    let is_autoscaled = |name| aws.groups()[name]["Tags"].to_string().contains("cluster-autoscaler/enabled");
+    assert_eq!(["extra", "empty"].map(is_autoscaled), [false, true]);
+}

@@ -1,0 +1,166 @@
+//! Stands in for one region of AWS: Auto Scaling, the EKS cluster `prod`, and what repot asks of EC2, SSM and
+//! CloudFormation. Its instances join a [`Testbed`] if there is one.
+
+mod ec2;
+mod eks;
+mod model;
+mod moto;
+mod scaling;
+mod wire;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use futures::FutureExt;
+use model::Model;
+pub use moto::Moto;
+use serde_json::{Value, json};
+
+use crate::Testbed;
+use crate::background::{Background, Tasks};
+use crate::front::Front;
+use crate::machines::{Machines, text};
+use crate::testbed::must;
+use crate::workload::merge;
+
+const TICK: Duration = Duration::from_millis(40);
+
+/// Its AMIs are `ami-FAMILY-MINOR`, such as `ami-al2023-33`, and its subnets are `subnet-ZONE`.
+pub struct AwsAccount {
+    pub front: Front,
+    endpoint: String,
+    model: Arc<Mutex<Model>>,
+    machines: Option<Machines>,
+    _own_threads: Option<Background>,
+}
+
+fn lock(model: &Mutex<Model>) -> MutexGuard<'_, Model> {
+    model.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl AwsAccount {
+    pub const REGION: &str = "us-west-2";
+    /// It is at 1.34.
+    pub const CLUSTER: &str = "prod";
+
+    pub fn alone() -> Self {
+        let background = must("starting AWS's threads", Background::start());
+        let aws = must("starting AWS", Self::start(&background.tasks, None));
+        Self { _own_threads: Some(background), ..aws }
+    }
+
+    pub fn on(testbed: &Testbed) -> Self {
+        must("starting AWS", Self::start(&testbed.background.tasks, Some(Machines::of(testbed))))
+    }
+
+    fn start(tasks: &Tasks, machines: Option<Machines>) -> Result<Self> {
+        let (front, model) = (Front::default(), Arc::<Mutex<Model>>::default());
+        let called = model.clone();
+        let handler = move |call| std::future::ready(Ok(wire::answer(&mut lock(&called), &call))).boxed();
+        let endpoint = format!("http://{}", front.serve(tasks, None, Arc::new(handler))?);
+        let (ticking, nodes) = (model.clone(), machines.clone());
+        tasks.spawn(async move {
+            loop {
+                let wanted = lock(&ticking).tick();
+                if let Some(machines) = &nodes {
+                    machines.keep(wanted).await?;
+                }
+                tokio::time::sleep(TICK).await;
+            }
+        });
+        Ok(Self { front, endpoint, model, machines, _own_threads: None })
+    }
+
+    pub fn endpoint(&self) -> &str {
+        &self.endpoint
+    }
+
+    pub fn environment(&self) -> Vec<(&'static str, String)> {
+        let keys = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].map(|name| (name, "testing"));
+        let files = ["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"].map(|name| (name, "/dev/null"));
+        let all = [("AWS_ENDPOINT_URL", self.endpoint()), ("AWS_EC2_METADATA_DISABLED", "true")];
+        all.into_iter().chain(keys).chain(files).map(|(name, value)| (name, value.into())).collect()
+    }
+
+    /// Its ID is `lt-NAME`, and its AMI AL2023 for 1.33. `labels` is the kubelet's list, and `patch` a JSON merge patch.
+    pub fn add_template(&self, name: &str, labels: &str, patch: Value) {
+        let user_data = STANDARD.encode(format!("kind: NodeConfig\nflags:\n- --node-labels={labels}\n"));
+        let mut data = json!({
+            "ImageId": "ami-al2023-33", "InstanceType": "m6i.4xlarge", "UserData": user_data, "SecurityGroupId": ["sg-1"],
+        });
+        merge(&mut data, patch);
+        lock(&self.model).templates.insert(format!("lt-{name}"), json!({"Name": name, "Versions": [data]}));
+    }
+
+    /// One instance in each of the zones, from the template of the same name. `patch` is on CreateAutoScalingGroup.
+    pub fn add_group(&self, name: &str, zones: &[&str], patch: Value) {
+        let subnets: Vec<String> = zones.iter().map(|zone| format!("subnet-{zone}")).collect();
+        let mut group = json!({
+            "AutoScalingGroupName": name, "MinSize": 0, "DesiredCapacity": zones.len(), "MaxSize": 9,
+            "VPCZoneIdentifier": subnets.join(","),
+            "LaunchTemplate": {"LaunchTemplateId": format!("lt-{name}"), "Version": "$Latest"},
+        });
+        merge(&mut group, patch);
+        let mut model = lock(&self.model);
+        model.admit_group(group);
+        model.settle();
+    }
+
+    /// At 1.33, with one instance in each of the zones. `patch` is on CreateNodegroup.
+    pub fn add_node_group(&self, name: &str, zones: &[&str], patch: Value) {
+        let subnets: Vec<String> = zones.iter().map(|zone| format!("subnet-{zone}")).collect();
+        let mut group = json!({
+            "nodegroupName": name, "version": "1.33", "subnets": subnets, "nodeRole": "arn:aws:iam::1:role/nodes",
+            "scalingConfig": {"minSize": 0, "desiredSize": zones.len(), "maxSize": 9},
+        });
+        merge(&mut group, patch);
+        let mut model = lock(&self.model);
+        model.admit_node_group(group);
+        model.settle();
+    }
+
+    /// Those that EKS made are called `eks-NAME`.
+    pub fn groups(&self) -> BTreeMap<String, Value> {
+        lock(&self.model).groups.clone()
+    }
+
+    pub fn node_groups(&self) -> BTreeMap<String, Value> {
+        lock(&self.model).node_groups.clone()
+    }
+
+    /// By name, the data of each one's latest version.
+    pub fn templates(&self) -> BTreeMap<String, Value> {
+        let model = lock(&self.model);
+        let latest = |id: &str| model.template(id, "$Latest").map(|(_, data)| data).unwrap_or_default();
+        model.templates.iter().map(|(id, template)| (text(&template["Name"]).into(), latest(id))).collect()
+    }
+
+    /// While it lasts, no instance is launched.
+    pub fn set_stock_out(&self, is_out: bool) {
+        lock(&self.model).is_out_of_stock = is_out;
+    }
+
+    /// While they are held, EKS's updates do not move on, and their groups do not show them.
+    pub fn hold_updates(&self, are_held: bool) {
+        lock(&self.model).is_held = are_held;
+    }
+
+    /// The next update of a version fails to evict pods, and its group is ACTIVE again.
+    pub fn fail_an_update(&self) {
+        lock(&self.model).fails_update = true;
+    }
+
+    /// The next calls of this action, such as `CreateLaunchTemplate`, get HTTP 400 with this code.
+    pub fn refuse(&self, action: &str, code: &'static str, calls: u32) {
+        lock(&self.model).refusals.insert(action.into(), (code, calls));
+    }
+
+    /// The pods that were on a node when its instance was terminated.
+    pub fn killed_pods(&self) -> Vec<String> {
+        self.machines.iter().flat_map(Machines::killed_pods).collect()
+    }
+}

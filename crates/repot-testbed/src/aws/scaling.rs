@@ -1,0 +1,72 @@
+//! Auto Scaling's calls.
+
+use serde_json::{Value, json};
+
+use super::model::Model;
+use super::wire::{Answer, number, page};
+use crate::machines::{items, text};
+
+const PROCESSES: [&str; 5] = ["Launch", "Terminate", "AZRebalance", "InstanceRefresh", "ScheduledActions"];
+
+pub(super) fn answer(model: &mut Model, action: &str, form: &Value) -> Answer {
+    let name = text(&form["AutoScalingGroupName"]);
+    let invalid = |message: &str| Err(("ValidationError", message.to_owned()));
+    let group = match (action, model.groups.get_mut(name)) {
+        ("DescribeAutoScalingGroups", _) => {
+            let names = &form["AutoScalingGroupNames"];
+            let chosen = model.groups.iter().filter(|(name, _)| names.is_null() || items(names).any(|it| it == *name));
+            let (groups, next) = page(chosen.map(|(_, group)| group.clone()), &form["NextToken"]);
+            return Ok(json!({"AutoScalingGroups": groups, "NextToken": next}));
+        }
+        ("CreateAutoScalingGroup", Some(_)) => return Err(("AlreadyExists", format!("{name} already exists"))),
+        ("CreateAutoScalingGroup", None) => {
+            if items(&form["Tags"]).any(|tag| text(&tag["Key"]).starts_with("aws:")) {
+                return invalid("Tag keys starting with 'aws:' are reserved");
+            } else if !["MinSize", "DesiredCapacity", "MaxSize"].map(|size| number(&form[size])).is_sorted() {
+                return invalid("Desired capacity must be between the minimum and the maximum");
+            }
+            model.admit_group(form.clone());
+            return Ok(json!({}));
+        }
+        (_, None) => return invalid("AutoScalingGroup name not found"),
+        (_, Some(group)) => group,
+    };
+    match action {
+        "DescribeLifecycleHooks" => return Ok(json!({"LifecycleHooks": group["LifecycleHookSpecificationList"]})),
+        "DescribeScalingActivities" => return Ok(json!({"Activities": group["Activities"]})),
+        "DescribePolicies" => return Ok(json!({"ScalingPolicies": group["ScalingPolicies"]})),
+        "DescribeScheduledActions" => {}
+        "UpdateAutoScalingGroup" => {
+            let size = |size: &str| number(form.get(size).unwrap_or(&group[size]));
+            let (min, desired, max) = (size("MinSize"), size("DesiredCapacity"), size("MaxSize"));
+            if min > max {
+                return invalid("Max bound must be greater than or equal to min bound");
+            }
+            (group["MinSize"], group["MaxSize"]) = (min.into(), max.into());
+            group["DesiredCapacity"] = desired.clamp(min, max).into();
+        }
+        "SuspendProcesses" | "ResumeProcesses" => {
+            let named = &form["ScalingProcesses"];
+            let is_suspended = |process: &&str| match named.is_array() && items(named).all(|it| it != process) {
+                true => items(&group["SuspendedProcesses"]).any(|it| it["ProcessName"] == *process),
+                false => action == "SuspendProcesses",
+            };
+            let suspended = PROCESSES.into_iter().filter(is_suspended).map(|process| json!({"ProcessName": process}));
+            group["SuspendedProcesses"] = suspended.collect();
+        }
+        "EnableMetricsCollection" => {
+            group["EnabledMetrics"] = items(&form["Metrics"]).map(|metric| json!({"Metric": metric})).collect();
+        }
+        "SetInstanceProtection" => {
+            let instances = group["Instances"].as_array_mut().into_iter().flatten();
+            let named = instances.filter(|it| items(&form["InstanceIds"]).any(|id| *id == it["InstanceId"]));
+            named.for_each(|instance| instance["ProtectedFromScaleIn"] = form["ProtectedFromScaleIn"].clone());
+        }
+        "DeleteAutoScalingGroup" if form["ForceDelete"] != "true" && items(&group["Instances"]).count() > 0 => {
+            return Err(("ResourceInUse", "The group still has instances.".into()));
+        }
+        "DeleteAutoScalingGroup" => group["Status"] = "Delete in progress".into(),
+        _ => return Err(("InvalidAction", action.into())),
+    }
+    Ok(json!({}))
+}
