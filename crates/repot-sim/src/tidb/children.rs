@@ -61,6 +61,14 @@ fn pod_spec(part: &Part) -> Value {
     spec
 }
 
+/// v1 hands a component's placement on to its pods.
+fn placed(mut pod: Value, component: &Value) -> Value {
+    for field in ["nodeSelector", "affinity"].into_iter().filter(|field| component[field].is_object()) {
+        pod[field] = component[field].clone();
+    }
+    pod
+}
+
 fn claim_spec() -> Value {
     json!({"storageClassName": "zonal", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}})
 }
@@ -72,7 +80,7 @@ pub(super) fn workload_of(part: &Part) -> (Kind, Key) {
 
 pub(super) fn workload(part: &Part, replicas: u32, owner: &Value) -> Value {
     let (kind, key) = workload_of(part);
-    let template = json!({"metadata": {"labels": labels(part)}, "spec": pod_spec(part)});
+    let template = json!({"metadata": {"labels": labels(part)}, "spec": placed(pod_spec(part), &owner["spec"][super::sample::v1_field(part.component)])});
     let mut spec = json!({"replicas": replicas, "selector": {"matchLabels": labels(part)}, "template": template});
     if kind == Kind::Deployment {
         spec["strategy"] = json!({"type": "Recreate"});
