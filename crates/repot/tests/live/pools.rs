@@ -1,5 +1,6 @@
 //! What the tests of providers' pools share: runs that are steered, and runs that are killed at their provider's door.
 
+mod aws;
 mod crossplane;
 mod gke;
 
@@ -18,7 +19,7 @@ fn store(name: &str, replicas: u32) -> Workload {
 fn write(stage: &Stage, name: &str, pools: Value, soak: &str) -> String {
     let run = json!({
         "apiVersion": "repot.dev/v1alpha1", "kind": "NodeMigration", "metadata": {"name": name},
-        "spec": {"pools": pools, "retire": {"soak": soak}},
+        "spec": {"pools": pools, "retire": {"soak": soak}, "tidb": {"settle": "1s"}},
     });
     fs::write(stage.testbed.folder().join(format!("{name}.json")), run.to_string()).unwrap();
     format!("-f {name}.json")
