@@ -9,7 +9,7 @@ use tokio::process::Command;
 use crate::Testbed;
 use crate::testbed::must;
 
-/// Names a folder that has the upstream definitions in `crds/crossplane`, `crds/gke`, `crds/tidb-v1` and `crds/tidb-v2`.
+/// Names a folder that has the upstream definitions under `crds`, in `crossplane`, `gke`, `tidb-v1` and `tidb-v2`.
 const UPSTREAM: &str = "REPOT_TIDB_UPSTREAM";
 
 pub(crate) struct Definition<'a> {

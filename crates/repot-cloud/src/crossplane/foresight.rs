@@ -61,7 +61,9 @@ impl Visit<'_> {
             match blueprint(&group, &sources, clone, &cloning, &recipe, None) {
                 Ok(blueprint) => {
                     design.labels = blueprint.labels.with(INSTANCE_TYPE_LABELS[0], target.instance_type.as_deref());
-                    writes.extend([(groups, Write::Create(blueprint.group)), (groups, Write::Delete(metadata))]);
+                    writes.push((groups, Write::Create(blueprint.group)));
+                    // An owned group stays, so a policy against deleting it is no obstacle.
+                    writes.extend(group.object.keeper().is_none().then_some((groups, Write::Delete(metadata))));
                     writes.extend(blueprint.templates.into_iter().map(|template| (TEMPLATES, Write::Create(template))));
                 }
                 Err(objection) => design.objections.push(objection),

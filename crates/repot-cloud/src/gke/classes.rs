@@ -90,7 +90,10 @@ mod tests {
             {"machineFamily": "n2"}, {"nodepools": ["old"]}, {"nodepools": ["old", "new"]}, {"nodepools": ["other"]},
         ]);
         let class = json!({"spec": {"priorities": rules}});
-        let step = |op: &str, index: u8, pools: &[&str]| json!({"op": op, "path": format!("/spec/priorities/{index}/nodepools"), "value": pools});
+        let step = |op: &str, index: u8, pools: &[&str]| {
+            let path = format!("/spec/priorities/{index}/nodepools");
+            json!({"op": op, "path": path, "value": pools})
+        };
         let added = [step("test", 1, &["old"]), step("add", 1, &["old", "new"])];
         assert_eq!(steps(&class, Edit::Add { beside: "old", pool: "new" }), added);
         assert_eq!(steps(&class, Edit::Remove("old")), [step("test", 2, &["old", "new"]), step("add", 2, &["new"])]);
