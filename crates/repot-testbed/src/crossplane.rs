@@ -26,7 +26,7 @@ const KINDS: [Definition; 3] = [
     Definition::global("autoscaling.aws.crossplane.io/v1beta1", "AutoScalingGroup", "autoscalinggroups"),
 ];
 
-/// A subnet called `subnet-ZONE` is in that zone, and an AMI called `ami-1NN` has a kubelet of 1.NN.
+/// A subnet called `subnet-ZONE` is in that zone, and an AMI called `ami-FAMILY-NN` has a kubelet of 1.NN.
 pub struct Crossplane {
     /// Before the API server, for those who come by [`kubeconfig`](Self::kubeconfig).
     pub front: Front,

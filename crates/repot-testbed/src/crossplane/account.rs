@@ -94,7 +94,7 @@ impl Account {
         let template = self.templates.iter().find(|(name, _)| is_wanted(name)).map(|(_, data)| data.clone());
         require(template.is_some() || (is_managed && wanted.is_null()), "The launch template does not exist.")?;
         let template = template.unwrap_or_default();
-        let of_image = text(&template["imageID"]).strip_prefix("ami-1").map(|minor| format!("1.{minor}"));
+        let of_image = text(&template["imageID"]).rsplit_once('-').map(|(_, minor)| format!("1.{minor}"));
         let has_release = !spec["releaseVersion"].is_null();
         let names_an_image = has_release || !spec["version"].is_null() || !spec["amiType"].is_null();
         require(

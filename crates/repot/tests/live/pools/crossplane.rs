@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use repot_api::cloud::{CrossplaneKind, Home, PoolId};
 use repot_cloud::{Clouds, Progress};
 use repot_core::cloud::{Cloning, Order, Owner};
-use repot_testbed::{Crossplane, Testbed};
+use repot_testbed::{AwsAccount, Crossplane, Testbed};
 use serde_json::{Value, json};
 
 use super::{plan, run_with_kills, start, store, wait_for_status, wait_until};
@@ -59,7 +59,7 @@ async fn both_kinds_of_group_in_a_management_cluster_are_replaced_though_repot_i
     let testbed = Testbed::start().await;
     let crossplane = Crossplane::on(&testbed).await;
     let user_data = BASE64_STANDARD.encode("kubelet --node-labels=for=kv,node-group=red");
-    let data = json!({"imageID": "ami-133", "instanceType": "m6i.4xlarge", "userData": user_data});
+    let data = json!({"imageID": "ami-al2023-33", "instanceType": "m6i.4xlarge", "userData": user_data});
     let template = json!({"launchTemplateName": "red-template", "launchTemplateData": data});
     let group = json!({
         "minSize": 2, "maxSize": 4, "vpcZoneIdentifier": "subnet-a,subnet-b",
@@ -69,7 +69,7 @@ async fn both_kinds_of_group_in_a_management_cluster_are_replaced_though_repot_i
     testbed.apply(object(TEMPLATES, "LaunchTemplate", "red-template", template)).await;
     testbed.apply(object(SCALING_GROUPS, "AutoScalingGroup", "red", group)).await;
     testbed.apply(node_group("blue", "sql", 2)).await;
-    let stage = stage(testbed, &["kv", "sql"]).await;
+    let mut stage = stage(testbed, &["kv", "sql"]).await;
     let place = json!({"namespace": "default", "name": "management"});
     let source = |kind| json!({"kind": kind, "selector": "team=db", "kubeconfigSecret": place});
     let pools = |image| {
@@ -79,13 +79,17 @@ async fn both_kinds_of_group_in_a_management_cluster_are_replaced_though_repot_i
     let mut with_program = crossplane.kubeconfig().clone();
     with_program["users"][0]["user"] = json!({"exec": {"command": "true"}});
     stage.testbed.apply(secret(&with_program)).await;
-    assert!(plan(&stage, pools(json!({"image": "ami-134"})), 3).await.contains("may not run a program"));
+    assert!(plan(&stage, pools(json!({"image": "ami-al2023-34"})), 3).await.contains("may not run a program"));
     stage.testbed.apply(secret(crossplane.kubeconfig())).await;
     crossplane.front.throttle(2);
     assert!(plan(&stage, pools(json!({"version": "1.34"})), 3).await.contains("its new AMI cannot be looked up"));
+    let aws = AwsAccount::alone();
+    let without_credentials = std::mem::replace(&mut stage.environment, aws.environment());
+    assert!(plan(&stage, pools(json!({"version": "1.34"})), 0).await.contains("ami-al2023-34"));
+    stage.environment = without_credentials;
     assert_eq!(crossplane.front.writes(), [""; 0]);
 
-    assert!(run_with_kills(&stage, &crossplane.front, pools(json!({"image": "ami-134"}))).await >= 10);
+    assert!(run_with_kills(&stage, &crossplane.front, pools(json!({"image": "ami-al2023-34"}))).await >= 10);
     let (managed, group) = (only(&stage, NODE_GROUPS).await, only(&stage, SCALING_GROUPS).await);
     let [blue, red] = [&managed, &group].map(|clone| clone["metadata"]["name"].as_str().unwrap());
     assert_eq!(crossplane.at_aws().await, [format!("group {blue}"), format!("group {red}"), format!("template {red}")]);
@@ -94,7 +98,7 @@ async fn both_kinds_of_group_in_a_management_cluster_are_replaced_though_repot_i
         group["spec"]["forProvider"]["tags"][0],
         json!({"key": "Name", "value": red, "propagateAtLaunch": true})
     );
-    assert_eq!(only(&stage, TEMPLATES).await["spec"]["forProvider"]["launchTemplateData"]["imageID"], "ami-134");
+    assert_eq!(only(&stage, TEMPLATES).await["spec"]["forProvider"]["launchTemplateData"]["imageID"], "ami-al2023-34");
     for node in stage.testbed.list("/api/v1/nodes").await {
         let labels = &node["metadata"]["labels"];
         assert_eq!(node["status"]["nodeInfo"]["kubeletVersion"], "v1.34.0");
