@@ -8,6 +8,7 @@ pub mod journal;
 pub mod marks;
 pub mod migration;
 pub mod tidb;
+pub mod upgrade;
 
 mod condition;
 mod finding;
@@ -38,11 +39,16 @@ pub const API_VERSION: &str = "repot.dev/v1alpha1";
 pub const SCHEMA_REVISION_KEY: &str = "repot.dev/schema-revision";
 
 /// Raised whenever a schema gains a field, so that a newer repot replaces older definitions and never the reverse.
-pub const SCHEMA_REVISION: u32 = 4;
+pub const SCHEMA_REVISION: u32 = 5;
 
 /// The definitions of all of repot's resources.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    let mut definitions = vec![migration::NodeMigration::crd(), journal::JournalPage::crd(), database::Database::crd()];
+    let mut definitions = vec![
+        migration::NodeMigration::crd(),
+        journal::JournalPage::crd(),
+        database::Database::crd(),
+        upgrade::Upgrade::crd(),
+    ];
     for definition in &mut definitions {
         let annotations = definition.metadata.annotations.get_or_insert_default();
         annotations.insert(SCHEMA_REVISION_KEY.into(), SCHEMA_REVISION.to_string());

@@ -43,7 +43,16 @@ pub enum Reason {
     QuorumLost,
     TooFewReplicas,
 
+    // Of a step of an upgrade.
+    Rejected,
+    OwnedElsewhere,
+    UpgradeInsight,
+    Missing,
+
     // Warnings.
+    TakesOver,
+    DeprecatedApi,
+    OtherEndpoint,
     EmptyDir,
     HostPath,
     DoNotEvict,
@@ -86,6 +95,7 @@ pub enum Reason {
     Soaking,
     VolumeAttached,
     WriteFailed,
+    NotReady,
     ApprovalNeeded,
     Paused,
 }
@@ -96,6 +106,7 @@ impl Reason {
         use Reason::*;
         matches!(self, InvalidSpec | NoMatchingNodes | PoolsOverlap | PoolHeld | VersionSkew | OverlappingRules)
             || (CloudError..=PoolFailed).contains(&self)
+            || (Rejected..=Missing).contains(&self)
             || (self.can_leave() && !matches!(self, BrokenBeforeRun | JobRunning | CameBack))
     }
 

@@ -10,6 +10,7 @@ pub(crate) mod flavour;
 mod groups;
 pub(crate) mod images;
 pub(crate) mod labels;
+mod plane;
 mod scaling;
 mod stacks;
 mod tags;
@@ -21,6 +22,7 @@ pub(crate) mod user_data;
 pub(crate) use connection::Aws;
 pub(crate) use eks::NodeGroups;
 pub(crate) use groups::Groups;
+pub(crate) use plane::EksPlane;
 use repot_api::Reason;
 use repot_core::cloud::Objection;
 

@@ -7,6 +7,7 @@ mod clone;
 mod design;
 mod machine;
 mod orders;
+mod plane;
 mod pool;
 mod restraint;
 #[cfg(test)]
@@ -20,6 +21,7 @@ pub(crate) use access::Access;
 use api::Api;
 use futures::FutureExt;
 use orders::Attempt;
+pub(crate) use plane::GkePlane;
 use pool::{Census, POOL_LABEL};
 use repot_api::cloud::Home;
 use repot_api::migration::Target;

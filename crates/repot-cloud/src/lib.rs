@@ -7,13 +7,16 @@ mod crossplane;
 mod error;
 mod gke;
 mod http;
+mod managed;
 mod objects;
+pub mod registry;
 mod taints;
 
 use std::sync::Arc;
 
 pub use error::CloudError;
 use futures::future::BoxFuture;
+pub use managed::{AddonOutlook, Course, Managed, PlaneOutlook};
 use repot_api::Name;
 use repot_api::Selector;
 use repot_api::cloud::{Home, PoolId};
@@ -67,20 +70,15 @@ impl Clouds {
     }
 
     async fn connect(&self, home: &Home) -> Result<Arc<dyn Provider>, CloudError> {
-        let _ = &self.cluster;
         match home {
             Home::Eks { region, cluster } => {
                 Ok(Arc::new(aws::NodeGroups::new(aws::Aws::connect(region).await, cluster)))
             }
-
             Home::AutoScaling { region } => Ok(Arc::new(aws::Groups::new(aws::Aws::connect(region).await))),
-
-            // ------------------------------------------------------------
             Home::Gke { project, location, cluster } => {
                 let access = gke::Access::from_environment()?;
                 Ok(Arc::new(gke::Gke::new(access, project, location, cluster, self.cluster.clone())))
             }
-
             Home::Crossplane { kind, kubeconfig } => {
                 Ok(Arc::new(crossplane::Crossplane::new(*kind, kubeconfig.clone(), self.cluster.clone())))
             }

@@ -7,6 +7,7 @@
 pub mod cloud;
 pub mod database;
 pub mod fit;
+pub mod graph;
 pub mod migration;
 pub mod model;
 pub mod prose;

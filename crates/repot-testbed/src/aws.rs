@@ -5,6 +5,7 @@ mod ec2;
 mod eks;
 mod model;
 mod moto;
+mod plane;
 mod scaling;
 mod wire;
 
@@ -44,7 +45,7 @@ fn lock(model: &Mutex<Model>) -> MutexGuard<'_, Model> {
 
 impl AwsAccount {
     pub const REGION: &str = "us-west-2";
-    /// It is at 1.34.
+    /// It is at 1.34, unless it is [set](Self::set_version) otherwise.
     pub const CLUSTER: &str = "prod";
 
     pub fn alone() -> Self {

@@ -12,6 +12,8 @@ use package::Package;
 
 const FOLDER_VARIABLE: &str = "REPOT_TESTBED_BIN";
 
+const SERVERS: &[&str] = &["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+
 /// The packages that make up one Kubernetes minor. The programs are statically linked, so the packages that these
 /// depend on are not needed.
 pub(crate) struct Release([Package; 3]);
@@ -20,7 +22,7 @@ pub(crate) const KUBERNETES_1_34: Release = Release([
     Package {
         file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
         sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
-        programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+        programs: SERVERS,
     },
     Package {
         file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
@@ -29,6 +31,26 @@ pub(crate) const KUBERNETES_1_34: Release = Release([
     },
     ETCD,
 ]);
+
+/// Of the minors before that, for upgrades.
+const OLDER_SERVERS: [(u16, Package); 2] = [
+    (
+        32,
+        Package {
+            file: "kubernetes-server-1.32.3-h6d84b8b_0.conda",
+            sha256: "2eef4c59ad4505b7b42c3e5aff72bb62fffa1d1c58f8ed8c90a339ff5f58cf6d",
+            programs: SERVERS,
+        },
+    ),
+    (
+        33,
+        Package {
+            file: "kubernetes-server-1.33.4-hc050d84_0.conda",
+            sha256: "a961963d4f91b4763933e3ca79fe67572a9a3a3826b1dfea4e159d0aca2f4cb9",
+            programs: SERVERS,
+        },
+    ),
+];
 
 const ETCD: Package = Package {
     file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
@@ -57,6 +79,25 @@ impl Binaries {
             let programs = release.0.iter().flat_map(|package| package.programs).copied().collect::<Vec<_>>();
             format!("cannot fetch {}; set {FOLDER_VARIABLE} to a folder that holds them", programs.join(", "))
         })
+    }
+
+    /// With the servers of Kubernetes 1.`minor`. It blocks as [`Self::find`] does.
+    pub fn at(minor: u16) -> Result<Self> {
+        let newest = Self::find(&KUBERNETES_1_34)?;
+        let Some((_, package)) = OLDER_SERVERS.iter().find(|(own, _)| *own == minor) else {
+            ensure!(minor == 34, "no servers are pinned for 1.{minor}");
+            return Ok(newest);
+        };
+        let folder = match variable(FOLDER_VARIABLE) {
+            Some(folder) => std::path::absolute(folder)?.join(format!("1.{minor}")),
+            None => {
+                let cache = cache_folder()?;
+                let _lock = lock(&cache)?;
+                package.install(&cache)?
+            }
+        };
+        let (api_server, scheduler) = (folder.join("kube-apiserver"), folder.join("kube-scheduler"));
+        Ok(Self { api_server, scheduler, controller_manager: folder.join("kube-controller-manager"), ..newest })
     }
 
     fn within(folders: &[PathBuf]) -> Result<Self> {

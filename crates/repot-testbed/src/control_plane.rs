@@ -74,6 +74,10 @@ impl ControlPlane {
     }
 
     pub async fn start_api_server(&self) -> Result<()> {
+        self.start_api_server_from(&self.binaries.api_server).await
+    }
+
+    pub async fn start_api_server_from(&self, program: &Path) -> Result<()> {
         ensure!(!self.running().contains_key(API_SERVER), "the API server is running already");
         let (etcd, host, port) = (self.etcd, self.address.ip(), self.address.port());
         // The endpoint reconciler would refuse to publish a loopback address.
@@ -86,7 +90,7 @@ impl ControlPlane {
              --audit-policy-file=audit-policy.json --audit-log-path={} --egress-selector-config-file=egress.json",
             audit::LOG
         );
-        self.run(API_SERVER, &self.binaries.api_server, &flags)?;
+        self.run(API_SERVER, program, &flags)?;
         self.wait_until_served("/readyz").await
     }
 

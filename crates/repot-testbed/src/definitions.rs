@@ -10,7 +10,7 @@ use crate::Testbed;
 use crate::testbed::must;
 
 /// Names a folder that has the upstream definitions under `crds`, in `crossplane`, `gke`, `tidb-v1` and `tidb-v2`.
-const UPSTREAM: &str = "REPOT_TIDB_UPSTREAM";
+const UPSTREAM: &str = "REPOT_UPSTREAM";
 
 pub(crate) struct Definition<'a> {
     pub api_version: &'a str,

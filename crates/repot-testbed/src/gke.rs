@@ -106,6 +106,10 @@ impl Gke {
         crate::workload::merge(&mut self.model.lock().cluster, patch);
     }
 
+    pub fn cluster(&self) -> Value {
+        self.model.lock().cluster.clone()
+    }
+
     /// As the autoscaler would.
     pub fn set_zone_size(&self, pool: &str, zone: &str, nodes: u64) {
         self.model.lock().set_zone_size(pool, zone, nodes);

@@ -17,7 +17,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::api::Api;
 use crate::background::Background;
-use crate::binaries::{Binaries, KUBERNETES_1_34};
+use crate::binaries::Binaries;
 use crate::control_plane::{ControlPlane, EGRESS_SOCKET, ToolCall, ToolCalls};
 use crate::disks::Disks;
 use crate::kubelet::Kubelets;
@@ -32,6 +32,8 @@ static SLOTS: Semaphore = Semaphore::const_new(2);
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub pod_addresses: PodAddresses,
+    /// Of Kubernetes at the start, if not 34. The controllers stay at it.
+    pub minor: Option<u16>,
 }
 
 /// A cluster of one test's own. Dropping it ends every process that it started.
@@ -52,7 +54,7 @@ impl Testbed {
 
     pub async fn start_with(options: Options) -> Self {
         let _slot = SLOTS.acquire().await.expect("the semaphore is never closed");
-        let binaries = tokio::task::spawn_blocking(|| Binaries::find(&KUBERNETES_1_34)).await;
+        let binaries = tokio::task::spawn_blocking(move || Binaries::at(options.minor.unwrap_or(34))).await;
         let binaries = must("finding the programs", binaries.map_err(Into::into).flatten());
         let folder = must("making the testbed's folder", Folder::create());
         let (background, control_plane, kubelets) =
@@ -109,6 +111,14 @@ impl Testbed {
     /// Starts it again on the same address and data, and waits until it is ready.
     pub async fn start_api_server(&self) {
         must("starting the API server", self.control_plane.start_api_server().await);
+    }
+
+    /// Restarts the API server as that of Kubernetes 1.`minor`, on the same address and data.
+    pub async fn upgrade_api_server(&self, minor: u16) {
+        let program = tokio::task::spawn_blocking(move || Binaries::at(minor).map(|it| it.api_server)).await;
+        let program = must("finding the API server", program.map_err(Into::into).flatten());
+        self.stop_api_server();
+        must("upgrading the API server", self.control_plane.start_api_server_from(&program).await);
     }
 
     /// Polls until `condition` holds. Panics after two minutes, or as soon as a part of the testbed has failed.

@@ -18,7 +18,7 @@ use crate::Testbed;
 
 /// Both operators. Their pods count as the app `NAME-COMPONENT`, such as `main-tikv`.
 ///
-/// Their definitions take any field. With `REPOT_TIDB_UPSTREAM` set to a folder that has the upstream ones in
+/// Their definitions take any field. With `REPOT_UPSTREAM` set to a folder that has the upstream ones in
 /// `crds/tidb-v1` and `crds/tidb-v2`, those are installed instead, and a field that they lack fails the test.
 pub struct TidbOperators(Arc<Host>);
 

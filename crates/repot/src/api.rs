@@ -94,6 +94,13 @@ pub enum Verb {
     Delete,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Manner {
+    pub dry_run: bool,
+    /// Take fields over from other managers.
+    pub force: bool,
+}
+
 #[derive(Clone)]
 pub struct Api(Arc<Cluster>);
 
@@ -161,6 +168,20 @@ impl Api {
         let request = request.header(CONTENT_TYPE, format).header(ACCEPT, "application/json");
         let request = request.body(Body::from(body.to_string().into_bytes()));
         within(PATIENCE, async { text(accepted(self.send(request).await?).await?).await }).await
+    }
+
+    /// Server-side apply. A large definition takes the server many seconds.
+    pub async fn apply(&self, path: &str, object: &Value, manner: Manner) -> Result<Value, CallError> {
+        let dry_run = if manner.dry_run { "&dryRun=All" } else { "" };
+        let request = Request::patch(format!("{path}?fieldManager=repot&force={}{dry_run}", manner.force));
+        let request = request.header(CONTENT_TYPE, "application/apply-patch+yaml").header(ACCEPT, "application/json");
+        let request = request.body(Body::from(object.to_string().into_bytes()));
+        parse(&within(self.0.request_timeout, async { text(accepted(self.send(request).await?).await?).await }).await?)
+    }
+
+    /// `None` if there is no such object.
+    pub async fn object(&self, path: &str) -> Result<Option<Value>, CallError> {
+        self.find(path).await?.as_deref().map(parse).transpose()
     }
 
     /// Hands over each item of an uncached list. `selector` is a `labelSelector` or `fieldSelector` with its value.

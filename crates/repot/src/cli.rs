@@ -6,6 +6,7 @@ mod db;
 mod demo;
 mod drive;
 mod failure;
+mod init;
 mod install;
 mod operator;
 mod output;
@@ -18,6 +19,7 @@ mod source;
 mod status;
 mod steer;
 mod table;
+mod upgrade;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -34,6 +36,7 @@ Examples:
   repot demo                                    See it work on a simulated cluster
   repot plan --from pool=blue --to pool=green   Rehearse a move, and change nothing
   repot run --from pool=blue --to pool=green    Do it; run it again to resume
+  repot run -f upgrade.yaml                     Upgrade the whole cluster, step by step
   repot db -A                                   The health of every TiDB database
   repot snapshot > cluster.json                 Save the cluster for `plan --snapshot`
 
@@ -57,6 +60,7 @@ struct Cli {
 enum Command {
     /// Move a simulated cluster with the real planner, then with a drain loop, and compare
     Demo,
+    Init(init::Init),
     Plan(plan::Plan),
     Run(run::Run),
     Status(status::Status),
@@ -64,8 +68,16 @@ enum Command {
     Pause(Steer),
     /// Let a paused run go on
     Resume(Steer),
-    /// Let a run go on after its canary, or delete its old pools after the soak
-    Approve(Steer),
+    /// Let a run go on after its canary or its soak, or an upgrade after an approval step
+    Approve {
+        #[command(flatten)]
+        steer: Steer,
+        /// The step of an upgrade, where several are waiting
+        #[arg(long)]
+        step: Option<repot_api::Name>,
+    },
+    /// Run the failed steps of an upgrade again
+    Retry(Steer),
     /// Move everything back to the old pool, under the same gates
     Rollback(Steer),
     Abort(abort::Abort),
@@ -80,12 +92,14 @@ impl Cli {
         let connection = &self.connection;
         match self.command {
             Command::Demo => demo::run(),
+            Command::Init(init) => init.run(connection).await,
             Command::Plan(plan) => plan.run(connection).await,
             Command::Run(run) => run.run(connection).await,
             Command::Status(status) => status.run(connection).await,
             Command::Pause(steer) => steer.run(Order::Pause, connection).await,
             Command::Resume(steer) => steer.run(Order::Resume, connection).await,
-            Command::Approve(steer) => steer.run(Order::Approve, connection).await,
+            Command::Approve { steer, step } => steer.give(Order::Approve, step, connection).await,
+            Command::Retry(steer) => steer.retry(connection).await,
             Command::Rollback(steer) => steer.run(Order::Rollback, connection).await,
             Command::Abort(abort) => abort.run(connection).await,
             Command::Db(db) => db.run(connection).await,

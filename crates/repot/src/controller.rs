@@ -24,8 +24,9 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::api::Api;
 use crate::databases::Databases;
-use crate::lease::{EVERY_RUN, Lease, Rival};
+use crate::lease::{self, EVERY_RUN, Lease, Rival};
 use crate::observe::Observer;
+use crate::upgrade::Upgrades;
 
 /// Deadlines pass and the Lease lapses without an event to say so.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
@@ -50,6 +51,9 @@ pub struct Controller {
     /// For an operator, the least time between two writes of a Database's status.
     serving: Option<Span>,
     databases: Option<Databases>,
+    /// The Upgrade that this process drives of its own accord.
+    own_upgrade: Option<Name>,
+    upgrades: Option<Upgrades>,
     handover: Handover,
     wake: Instant,
 }
@@ -66,6 +70,8 @@ impl Controller {
             term: None,
             serving: None,
             databases: None,
+            own_upgrade: None,
+            upgrades: None,
             handover,
             wake: Instant::now(),
         }
@@ -76,6 +82,12 @@ impl Controller {
         self.own.insert(name.clone());
         self.clearances.extend(clearance.map(|clearance| (name.clone(), clearance)));
         self.lease.claim(self.own.clone());
+    }
+
+    /// Its children are handed to this process as any guest is.
+    pub fn drive_upgrade(&mut self, name: &Name) {
+        self.own_upgrade = Some(name.clone());
+        self.lease.claim([lease::upgrade_claim(name)].into());
     }
 
     /// Drives every run, and keeps the status of every Database.
@@ -112,12 +124,15 @@ impl Controller {
     /// What a planner remembers is void once someone else may have written.
     fn follow_lease(&mut self) {
         if self.term.take_if(|term| !term.holds()).is_some() {
-            self.databases = None;
+            (self.databases, self.upgrades) = (None, None);
             self.observer.reconnect();
         }
         if let Some(tenure) = self.lease.tenure().filter(|_| self.term.is_none()) {
             let keep = |interval| Databases::new(self.api.clone(), tenure.clone(), self.observer.world(), interval);
             self.databases = self.serving.map(keep);
+            let (holder, only) = (self.lease.identity().clone(), self.own_upgrade.clone());
+            self.upgrades = (self.serving.is_some() || only.is_some())
+                .then(|| Upgrades::start(self.api.clone(), tenure.clone(), holder, only));
             self.term = Some(Term::new(self.api.clone(), tenure));
         }
     }
@@ -192,10 +207,12 @@ impl Controller {
             .or_else(status)
             .or_else(handover)
             .or_else(databases)
+            .or_else(|| self.upgrades.as_ref()?.trouble())
     }
 
     /// Lets the writes that are on their way finish, stores each status and gives up the Lease.
     pub async fn stop(self) {
+        drop(self.upgrades);
         if let Some(term) = self.term {
             term.close(self.observer.world()).await;
         }

@@ -6,6 +6,7 @@
 mod document;
 mod error;
 pub mod limits;
+mod manifests;
 mod snapshot;
 mod text;
 mod tree;
@@ -45,6 +46,28 @@ pub fn read_snapshot_with_gaps(path: &Path) -> Result<Snapshot, InputError> {
 
 pub fn read_database(path: &Path) -> Result<Database, InputError> {
     read(path, limits::DOCUMENT, document::read_database)
+}
+
+/// The text of a file of manifests.
+pub fn read_text(path: &Path) -> Result<String, InputError> {
+    read(path, limits::MANIFESTS, whole)
+}
+
+/// The same, from elsewhere.
+pub fn decode_text(name: &str, bytes: Vec<u8>) -> Result<String, InputError> {
+    let text = Text::new(Box::new(io::Cursor::new(bytes)), limits::MANIFESTS).and_then(whole);
+    text.map_err(|problem| InputError::new(name.into(), problem))
+}
+
+fn whole(mut text: Text) -> Result<String, Problem> {
+    while text.fill()? {}
+    Ok(text.rest().into())
+}
+
+/// The objects in a text, as kubectl reads them. `name` says where the text is from.
+pub fn parse_manifests(name: &str, text: String) -> Result<Vec<serde_json::Value>, InputError> {
+    let parsed = Text::new(Box::new(io::Cursor::new(text)), limits::MANIFESTS).and_then(manifests::read);
+    parsed.map_err(|problem| InputError::new(name.into(), problem))
 }
 
 fn read<T>(path: &Path, limit: Size, parse: fn(Text) -> Result<T, Problem>) -> Result<T, InputError> {

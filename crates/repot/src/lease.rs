@@ -21,6 +21,11 @@ pub const NAME: &str = "repot";
 /// Among a holder's runs, it marks an operator. No run can have this name.
 pub const EVERY_RUN: Name = Name::new_static("*");
 
+/// An Upgrade among a holder's runs. No NodeMigration can have this name.
+pub fn upgrade_claim(name: &str) -> Name {
+    format!("upgrade/{name}").into()
+}
+
 const DURATION: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(3);
 const TRUST: Duration = Duration::from_secs(7);

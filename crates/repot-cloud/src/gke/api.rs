@@ -101,6 +101,14 @@ impl Api {
         }
     }
 
+    /// A method of the cluster itself, such as `updateMaster`. `None` if events overtook the call.
+    pub async fn invoke(&self, method: &str, body: &Value) -> Result<Option<Operation>, CloudError> {
+        match self.call(Method::POST, &format!("clusters/{}:{method}", escape(&self.cluster)), body).await {
+            Err(Failure::Overtaken(_)) => Ok(None),
+            begun => Ok(Some(begun?)),
+        }
+    }
+
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Failure> {
         self.call(Method::GET, path, &Value::Null).await
     }

@@ -7,11 +7,12 @@ use serde::Deserialize;
 use super::view::Cluster;
 
 /// One fewer than Kubernetes itself allows.
-const MOST_MINORS_BEHIND: u64 = 2;
+pub(super) const MOST_MINORS_BEHIND: u64 = 2;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct ServerConfig {
+    valid_master_versions: Vec<Name>,
     valid_node_versions: Vec<Name>,
     pub valid_image_types: Vec<Name>,
     channels: Vec<Channel>,
@@ -33,6 +34,13 @@ pub(super) fn numbers(version: &str) -> Vec<u64> {
 pub(super) fn satisfies(version: &str, wanted: &str) -> bool {
     let (version, wanted) = (numbers(version), numbers(wanted));
     wanted.len() >= 2 && version.starts_with(&wanted)
+}
+
+/// The newest build that the cluster's channel offers for its control plane.
+pub(super) fn resolve_master<'a>(wanted: &str, cluster: &Cluster, offer: &'a ServerConfig) -> Option<&'a Name> {
+    let channel = offer.channels.iter().find(|it| Some(&it.channel) == cluster.channel());
+    let offered = channel.map_or(&offer.valid_master_versions, |channel| &channel.valid_versions).iter();
+    offered.filter(|version| satisfies(version, wanted)).max_by_key(|version| numbers(version))
 }
 
 /// The build for a new or updated pool: `current` if that will do and is still offered, or else the newest that fits.

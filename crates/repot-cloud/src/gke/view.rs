@@ -10,6 +10,7 @@ use serde_json::Value;
 pub(super) struct Cluster {
     pub current_master_version: Name,
     pub current_node_count: u32,
+    pub maintenance_policy: Value,
     pub resource_labels: Labels,
     pub autopilot: Switch,
     release_channel: ReleaseChannel,

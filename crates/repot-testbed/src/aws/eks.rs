@@ -8,7 +8,6 @@ use crate::front::Call;
 use crate::machines::{items, text};
 use crate::workload::merge;
 
-const VERSION: &str = "1.34";
 /// In ticks. A group says UPDATING only in the second half.
 const UPDATE_TAKES: usize = 8;
 
@@ -19,10 +18,13 @@ pub(super) fn answer(model: &mut Model, call: &Call, path: &str, query: &Value) 
         let (items, next) = page(all.into_iter(), &query["nextToken"]);
         json!({field: items, "nextToken": next})
     };
+    if let Some(answer) = super::plane::answer(model, call, path, query) {
+        return answer;
+    }
     Ok(match (call.method.as_str(), &steps[..]) {
         ("GET", []) => json!({"clusters": ["prod"]}),
         (_, [cluster, ..]) if *cluster != "prod" => return Err(missing("cluster")),
-        ("GET", [_]) => json!({"cluster": {"version": VERSION}}),
+        ("GET", [_]) => json!({"cluster": {"version": model.plane.version, "status": "ACTIVE"}}),
         ("GET", [_, "node-groups"]) => list("nodegroups", model.node_groups.keys().map(|it| json!(it)).collect()),
         ("POST", [_, "node-groups"]) => create(model, body)?,
         ("GET", [_, "updates"]) => {
@@ -54,7 +56,7 @@ fn create(model: &mut Model, request: &Value) -> Answer {
     let has = |fields: &[&str]| fields.iter().any(|field| !request[field].is_null());
     let tags = || request["tags"].as_object().into_iter().flatten();
     let faults = [
-        (has(&["version"]) && request["version"] != VERSION, "the version must be the cluster's"),
+        (has(&["version"]) && request["version"] != model.plane.version, "the version must be the cluster's"),
         (has(&["launchTemplate"]) && has(&["diskSize", "remoteAccess"]), "these belong in the launch template"),
         (template["id"].is_string() && template["name"].is_string(), "give the template's id or its name"),
         (data["ImageId"].is_string() && has(&["amiType", "version", "releaseVersion"]), "the template has an AMI"),
@@ -113,8 +115,8 @@ impl Model {
         let name = text(&request["nodegroupName"]).to_owned();
         let mut group = json!({
             "nodegroupArn": format!("arn:aws:eks:us-west-2:1:nodegroup/prod/{name}/{}", self.serial()),
-            "clusterName": "prod", "status": "CREATING", "version": VERSION, "amiType": "AL2023_x86_64_STANDARD",
-            "releaseVersion": format!("{}.0-20260101", request["version"].as_str().unwrap_or(VERSION)),
+            "clusterName": "prod", "status": "CREATING", "version": self.plane.version, "amiType": "AL2023_x86_64_STANDARD",
+            "releaseVersion": format!("{}.0-20260101", request["version"].as_str().unwrap_or(&self.plane.version)),
             "instanceTypes": ["t3.medium"], "diskSize": 20,
             "resources": {"autoScalingGroups": [{"name": format!("eks-{name}")}]},
         });
@@ -138,6 +140,7 @@ impl Model {
     }
 
     pub fn tick_eks(&mut self) {
+        self.tick_addons();
         for (name, mut group) in std::mem::take(&mut self.node_groups) {
             let own = format!("eks-{name}");
             let count = items(&self.groups[&own]["Instances"]).count();

@@ -17,6 +17,7 @@ pub(super) struct Model {
     pub templates: BTreeMap<String, Value>,
     pub node_groups: BTreeMap<String, Value>,
     pub updates: Vec<Value>,
+    pub plane: super::plane::Plane,
     /// The first answer to each idempotency token of EC2.
     pub tokens: BTreeMap<String, Value>,
     pub refusals: BTreeMap<String, (&'static str, u32)>,

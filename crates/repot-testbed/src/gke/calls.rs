@@ -51,7 +51,7 @@ fn route(model: &mut Model, call: &Call) -> Result<Value, Reply> {
     let mut operations = model.operations.iter().map(|operation| &operation.shown);
     match (call.method.as_str(), &path[..]) {
         ("GET", ["serverConfig"]) => Ok(json!({
-            "validNodeVersions": VERSIONS, "validImageTypes": ["COS_CONTAINERD", "UBUNTU_CONTAINERD"],
+            "validMasterVersions": VERSIONS, "validNodeVersions": VERSIONS, "validImageTypes": ["COS_CONTAINERD", "UBUNTU_CONTAINERD"],
             "channels": [{"channel": "REGULAR", "validVersions": VERSIONS}],
         })),
         ("GET", ["operations"]) => {
@@ -65,10 +65,23 @@ fn route(model: &mut Model, call: &Call) -> Result<Value, Reply> {
             cluster["currentNodeCount"] = json!(model.nodes().len());
             Ok(cluster)
         }
-        (_, ["clusters", Gke::CLUSTER, "nodePools", ..]) if model.is_busy() => {
+        (_, ["clusters", ..]) if model.is_busy() => {
             let mut busy = error(400, "FAILED_PRECONDITION", "Cluster is running incompatible operation.");
             busy.body["error"]["details"] = json!([{"reason": "CLUSTER_ALREADY_HAS_OPERATION"}]);
             Err(busy)
+        }
+        ("POST", ["clusters", "prod:updateMaster"]) => {
+            require(VERSIONS.contains(&text(&call.body["masterVersion"])), "Master version is unsupported.")?;
+            Ok(model.begin("", Work::Replace("currentMasterVersion", call.body["masterVersion"].clone())))
+        }
+        ("POST", ["clusters", "prod:setMaintenancePolicy"]) => {
+            let mut policy = call.body["maintenancePolicy"].clone();
+            require(
+                policy["resourceVersion"] == model.cluster["maintenancePolicy"]["resourceVersion"],
+                "The policy has changed.",
+            )?;
+            policy["resourceVersion"] = json!(model.operations.len().to_string());
+            Ok(model.begin("", Work::Replace("maintenancePolicy", policy)))
         }
         ("POST", ["clusters", Gke::CLUSTER, "nodePools"]) => create(model, &call.body["nodePool"]),
         (method, ["clusters", Gke::CLUSTER, "nodePools", last]) => {

@@ -46,6 +46,8 @@ pub(super) enum Work {
     Resize(u64),
     Upgrade(String),
     Delete,
+    /// Of the cluster itself.
+    Replace(&'static str, Value),
 }
 
 impl Default for Model {
@@ -110,6 +112,7 @@ impl Model {
         // Links give the project by number.
         let link =
             format!("https://container.example/v1/projects/42/locations/l/clusters/{}/nodePools/{pool}", Gke::CLUSTER);
+        let link = link.trim_end_matches("/nodePools/");
         let shown = json!({
             "name": format!("operation-{number}"), "status": "RUNNING", "targetLink": link,
             "startTime": format!("2026-01-01T00:00:00.{number:06}Z"),
@@ -170,6 +173,7 @@ impl Model {
                 self.set(pool, json!({field: value}));
             }
             Work::Upgrade(version) => self.groups_of(pool).for_each(|group| group.version = version.clone()),
+            Work::Replace(field, value) => self.cluster[field] = value,
             Work::Delete => {
                 self.pools.remove(pool);
                 self.groups.retain(|(of, _), _| of != pool);

@@ -50,7 +50,7 @@ async fn health_through_the_pod_proxy_follows_illness_and_delays() {
 
 #[tokio::test]
 async fn kubelets_honour_gates_finish_jobs_and_die() {
-    let testbed = Testbed::start_with(Options { pod_addresses: PodAddresses::Loopback }).await;
+    let testbed = Testbed::start_with(Options { pod_addresses: PodAddresses::Loopback, ..Options::default() }).await;
     testbed.add_pool("blue", &["a", "b"]).await;
     let gated = json!({"readinessGates": [{"conditionType": "example.com/registered"}]});
     testbed.apply(Workload::stateful_set("web", 1).pod_spec(gated).json()).await;

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::drive::Drive;
 use super::status::pick;
 use super::steer::Order;
-use super::{Connection, Failure, output};
+use super::{Connection, Failure, output, upgrade};
 use crate::api::{Api, Meta};
 use crate::controller::has_ended;
 use crate::lease::{self, Lease};
@@ -36,6 +36,9 @@ pub struct Abort {
 impl Abort {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let api = Api::new(connection.connect().await?);
+        if let Some(stored) = upgrade::find(&api, &self.name).await? {
+            return upgrade::steer::abort(api, stored, self.timeout).await;
+        }
         let (name, lease) = (&self.name, Lease::watch(&api));
         let phase = match pick(runs::list(&api).await?, name) {
             Ok(stored) if has_ended(&stored.run) && stored.run.status.phase == Phase::Aborted => Phase::Aborted,

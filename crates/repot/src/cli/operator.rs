@@ -21,7 +21,7 @@ It acts only while it holds the Lease kube-system/repot, so several may run. It 
 Examples:
   repot install --crds-only && repot operator --metrics-address 127.0.0.1:9090";
 
-/// Drive every NodeMigration and keep the status of every Database
+/// Drive every NodeMigration and Upgrade, and keep the status of every Database
 #[derive(Args)]
 #[command(after_help = DETAILS)]
 pub struct Operator {

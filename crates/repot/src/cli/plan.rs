@@ -11,7 +11,8 @@ use repot_core::world::World;
 use repot_sim::{Rehearsal, Scenario, rehearse};
 
 use super::plan_text::PlanText;
-use super::{Connection, Failure, Source, output};
+use super::{Connection, Failure, Source, output, upgrade};
+use crate::api::Api;
 use crate::input::{self, Document};
 use crate::probe::rehearse_live;
 
@@ -23,7 +24,8 @@ Examples:
   repot plan --from pool=blue --to pool=green
   repot plan -f migration.yaml -o json
   repot plan -f migration.yaml --fail zone=us-west-2a
-  repot plan -f migration.yaml --snapshot cluster.json";
+  repot plan -f migration.yaml --snapshot cluster.json
+  repot plan -f upgrade.yaml -o mermaid";
 
 /// Rehearse a run: every move, the time it takes, and all that would block it
 #[derive(Args)]
@@ -49,6 +51,10 @@ pub struct Plan {
 enum Format {
     Text,
     Json,
+    /// An Upgrade's graph, for Graphviz
+    Dot,
+    /// The same, for Markdown
+    Mermaid,
 }
 
 impl Plan {
@@ -56,14 +62,23 @@ impl Plan {
         if self.source.reads_stdin() && self.snapshot.as_deref().is_some_and(input::is_stdin) {
             return Err(Failure::Invalid("-f and --snapshot cannot both read standard input".into()));
         }
-        let Document::NodeMigration(run) = self.source.read()?;
+        let document = self.source.read()?;
+        let run = match (document.name(), document) {
+            (name, Document::Upgrade(given)) => {
+                return self.upgrade(&name, upgrade::Input::new(given, &self.source).await?, connection).await;
+            }
+            _ if matches!(self.output, Format::Dot | Format::Mermaid) => {
+                return Err(Failure::Invalid("only an Upgrade has a graph to draw".into()));
+            }
+            (_, Document::NodeMigration(run)) => run,
+        };
         let rehearsal = match &self.snapshot {
             Some(path) => self.on_snapshot(path, &run)?,
             None => self.on_cluster(connection, &run).await?,
         };
         match self.output {
             Format::Json => output::json(&rehearsal)?,
-            Format::Text => {
+            _ => {
                 let text = PlanText::new(&self.source, &run, &rehearsal);
                 output::text(
                     &PlanText { in_full: self.all, lost_zone: self.lost_zone.as_deref(), ..text }.to_string(),
@@ -74,6 +89,23 @@ impl Plan {
             0 => Ok(()),
             blockers => Err(Failure::Blocked(format!("The plan has {}.", count(blockers, "blocker")))),
         }
+    }
+
+    async fn upgrade(&self, name: &str, input: upgrade::Input, connection: &Connection) -> Result<(), Failure> {
+        if self.lost_zone.is_some() {
+            return Err(Failure::Invalid("--fail takes a NodeMigration, not an Upgrade".into()));
+        }
+        let plan = match self.snapshot.as_deref().map(input::read_snapshot).transpose()? {
+            Some(snapshot) => input.plan_on_snapshot(snapshot.world, snapshot.taken_at.unwrap_or_default()).await?,
+            None => input.plan_on_cluster(&Api::new(connection.connect().await?)).await?,
+        };
+        match self.output {
+            Format::Json => output::json(&plan)?,
+            Format::Text => output::text(&upgrade::text(name, &plan, self.all))?,
+            Format::Dot => output::text(&upgrade::dot(name, &plan))?,
+            Format::Mermaid => output::text(&upgrade::mermaid(&plan))?,
+        }
+        upgrade::refuse_blockers(&plan, "")
     }
 
     fn on_snapshot(&self, path: &Path, run: &NodeMigration) -> Result<Rehearsal, Failure> {

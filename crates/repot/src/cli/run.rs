@@ -17,14 +17,14 @@ use tokio::time::Instant;
 
 use super::drive::Drive;
 use super::plan_text::PlanText;
-use super::{Connection, Failure, Source, output, program};
-use crate::access;
+use super::{Connection, Failure, Source, output, program, upgrade};
 use crate::api::Api;
 use crate::cluster::{Cluster, ClusterError, definitions};
 use crate::input::Document;
 use crate::lease::Lease;
 use crate::observe::Observer;
 use crate::probe::rehearse_live;
+use crate::{access, runs};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,7 +32,7 @@ Examples:
   repot run -f migration.yaml --yes --timeout 2h
   repot run --name blue-to-green                 Resume a stored run as it is";
 
-/// Plan, ask, then move the workloads; run it again to resume
+/// Plan, ask, then move the workloads or run the steps; run it again to resume
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 #[command(mut_arg("name", |name| name.requires(Resettable::Reset)))]
@@ -45,13 +45,23 @@ pub struct Run {
     yes: bool,
     /// Stop waiting after this long, such as 90m, and exit 3; the run is kept, and resumes
     #[arg(long, value_name = "DURATION")]
-    timeout: Option<Span>,
+    pub(super) timeout: Option<Span>,
 }
 
 impl Run {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        let (name, given) = self.input()?;
+        let (name, given, graph) = self.input().await?;
         let api = Api::new(connection.connect().await?);
+        // The commands that steer know a run by its name alone.
+        let taken = |kind| Failure::Invalid(format!("{kind} is called `{name}` already: choose another name"));
+        match (graph, upgrade::find(&api, &name).await?) {
+            (Some(_), None) if matches!(api.find(&runs::path(&name)).await, Ok(Some(_))) => {
+                return Err(taken("a NodeMigration"));
+            }
+            (None, Some(_)) if given.is_some() => return Err(taken("an Upgrade")),
+            (None, None) => {}
+            (graph, _) => return upgrade::run(&self, api, &name, graph).await,
+        }
         let lease = Lease::watch(&api);
         let mut observer = Observer::start(&api).await?;
         let world = observer.world().clone();
@@ -74,13 +84,17 @@ impl Run {
         conclude(&name, &start.spec, phase, given.is_none_or(|given| given.spec.rollback))
     }
 
-    /// The run's name, and the run unless a stored one is meant.
-    fn input(&self) -> Result<(Name, Option<NodeMigration>), Failure> {
+    /// The run's name, and the migration or the upgrade unless a stored one is meant.
+    async fn input(&self) -> Result<(Name, Option<NodeMigration>, Option<upgrade::Input>), Failure> {
         if let Some(name) = self.source.name_alone() {
-            return Ok((name.into(), None));
+            return Ok((name.into(), None, None));
         }
-        let Document::NodeMigration(run) = self.source.read()?;
-        Ok((run.metadata.name.as_deref().unwrap_or_default().into(), Some(run)))
+        let document = self.source.read()?;
+        let name = document.name();
+        Ok(match document {
+            Document::NodeMigration(run) => (name, Some(run), None),
+            Document::Upgrade(given) => (name, None, Some(upgrade::Input::new(given, &self.source).await?)),
+        })
     }
 
     /// Everything that comes before the first write. Returns `None` if there is nothing to do, and else the plans
@@ -110,20 +124,19 @@ impl Run {
             clear = rehearsal.blockers.is_empty().then_some(rehearsal.plans);
         }
         require_permissions(api, &needs).await?;
-        self.confirm(api.cluster(), start).await?;
+        self.confirm(api.cluster(), if start.resumes || spec.abort { "Resume" } else { "Start" }, &name).await?;
         Ok(Some(clear))
     }
 
-    async fn confirm(&self, cluster: &Cluster, start: &Start) -> Result<(), Failure> {
+    pub(super) async fn confirm(&self, cluster: &Cluster, verb: &str, name: &str) -> Result<(), Failure> {
         if self.yes {
             return Ok(());
         }
         if !io::stdin().is_terminal() || self.source.reads_stdin() {
             return Err(Failure::Invalid("there is no terminal to ask on, so nothing was changed: add --yes".into()));
         }
-        let verb = if start.resumes || start.spec.abort { "Resume" } else { "Start" };
         let context = cluster.context.as_ref().map_or_else(String::new, |context| format!(" (context {context})"));
-        let question = format!("{verb} {} on {}{context}? [y/N] ", start.name, cluster.address);
+        let question = format!("{verb} {name} on {}{context}? [y/N] ", cluster.address);
         let _ = io::stderr().write_all(output::printable(&question).as_bytes());
         let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await;
         match answer.ok().flatten().and_then(Result::ok).unwrap_or_default().trim().to_lowercase().as_str() {
@@ -143,7 +156,7 @@ fn refuse_blockers(rehearsal: &Rehearsal) -> Result<(), Failure> {
     )))
 }
 
-async fn install_definitions(cluster: &Cluster) -> Result<(), Failure> {
+pub(super) async fn install_definitions(cluster: &Cluster) -> Result<(), Failure> {
     match definitions::install(cluster).await {
         // A user may be allowed to use the resources, which was checked, and not to see their definitions.
         Err(ClusterError::Forbidden(denial)) if denial.verb == "get" => Ok(()),
@@ -151,7 +164,7 @@ async fn install_definitions(cluster: &Cluster) -> Result<(), Failure> {
     }
 }
 
-async fn require_permissions(api: &Api, needs: &[access::Need]) -> Result<(), Failure> {
+pub(super) async fn require_permissions(api: &Api, needs: &[access::Need]) -> Result<(), Failure> {
     let mut lacking = access::lacking(api, needs).await?;
     lacking.dedup();
     if lacking.is_empty() {

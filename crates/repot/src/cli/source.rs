@@ -14,7 +14,7 @@ const LONGEST_NAME: usize = 63;
 #[derive(Args, Clone)]
 #[command(group = clap::ArgGroup::new("input").required(true).args(["file", "from"]))]
 pub struct Source {
-    /// A NodeMigration in YAML or JSON; `-` reads standard input
+    /// A NodeMigration or an Upgrade in YAML or JSON; `-` reads standard input
     #[arg(short = 'f', long = "filename", value_name = "FILE", conflicts_with_all = ["from", "to", "name"])]
     pub file: Option<PathBuf>,
     /// The old nodes, as a label selector such as pool=blue

@@ -10,10 +10,11 @@ use repot_core::prose::list;
 use serde_json::{Value, json};
 
 use super::progress::{self, Progress, Stream};
-use super::{Connection, Failure, output, program};
+use super::{Connection, Failure, output, program, upgrade};
 use crate::api::Api;
 use crate::controller::has_ended;
 use crate::runs::{self, Stored};
+use crate::upgrade::store;
 use crate::{clock, lease};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -40,18 +41,31 @@ enum Format {
 impl Status {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let api = Api::new(connection.connect().await?);
-        let mut runs = runs::list(&api).await?;
+        let (mut runs, mut upgrades) = (runs::list(&api).await?, store::list(&api).await?);
         if let Some(name) = &self.name {
-            runs = vec![pick(runs, name)?];
+            upgrades.retain(|stored| stored.name == *name);
+            runs = if upgrades.is_empty() { vec![pick(runs, name)?] } else { Vec::new() };
         }
+        if self.watch {
+            // An upgrade that is under way shows its children too.
+            upgrades.retain(|stored| !stored.has_ended() || runs.is_empty());
+            return match &upgrades[..] {
+                [] => self.keep_watching(&api, the_one(runs)?).await,
+                [one] => upgrade::watch(&api, one.clone(), self.output == Format::Json).await,
+                all => Err(Failure::Invalid(format!(
+                    "name the run to watch: there are {}",
+                    list(all.iter().map(|it| &it.name))
+                ))),
+            };
+        }
+        let items: Vec<&Value> = upgrades.iter().map(|it| &it.object).chain(runs.iter().map(|it| &it.object)).collect();
         match self.output {
-            _ if self.watch => self.keep_watching(&api, the_one(runs)?).await,
-            Format::Json if self.name.is_some() => runs.iter().try_for_each(|stored| output::json(&stored.object)),
-            Format::Json => {
-                let items: Vec<&Value> = runs.iter().map(|stored| &stored.object).collect();
+            Format::Json if self.name.is_some() => items.iter().try_for_each(output::json),
+            Format::Json if upgrades.is_empty() => {
                 output::json(&json!({"apiVersion": API_VERSION, "kind": "NodeMigrationList", "items": items}))
             }
-            Format::Text => print(&api, &runs).await,
+            Format::Json => output::json(&json!({"apiVersion": "v1", "kind": "List", "items": items})),
+            Format::Text => print(&api, &upgrades, &runs).await,
         }
     }
 
@@ -79,14 +93,21 @@ impl Status {
     }
 }
 
-async fn print(api: &Api, runs: &[Stored]) -> Result<(), Failure> {
-    if runs.is_empty() {
+async fn print(api: &Api, upgrades: &[store::Stored], runs: &[Stored]) -> Result<(), Failure> {
+    if runs.is_empty() && upgrades.is_empty() {
         output::note(format!(
             "This cluster has no runs. `{} plan --from SELECTOR --to SELECTOR` rehearses one.",
             program()
         ));
     }
     let mut blocks = Vec::new();
+    for stored in upgrades {
+        let (name, unreadable) = (&stored.name, || format!("Upgrade {} needs a newer repot", stored.name));
+        let lines = [stored.status.as_ref().map_or_else(unreadable, |status| upgrade::words::in_full(name, status))];
+        blocks.push(
+            lines.into_iter().chain(upgrade::steer::undriven(api, stored).await).map(|line| line + "\n").collect(),
+        );
+    }
     for Stored { run, .. } in runs {
         let mut lines = vec![progress::headline(&run.name, &run.status)];
         if runs.len() == 1 || !has_ended(run) {

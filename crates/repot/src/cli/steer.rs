@@ -1,4 +1,4 @@
-//! `repot pause`, `resume`, `approve` and `rollback`. They write intent into a run's spec, and need no Lease.
+//! `repot pause`, `resume`, `approve`, `retry` and `rollback`. They write intent into a run's spec, and need no Lease.
 
 use clap::Args;
 use repot_api::Name;
@@ -7,7 +7,7 @@ use repot_core::model::Migration;
 use serde_json::{Value, json};
 
 use super::status::{pick, undriven};
-use super::{Connection, Failure, output, program};
+use super::{Connection, Failure, output, program, upgrade};
 use crate::access;
 use crate::api::{Api, Meta};
 use crate::controller::has_ended;
@@ -30,7 +30,29 @@ pub enum Order {
 
 impl Steer {
     pub async fn run(self, order: Order, connection: &Connection) -> Result<(), Failure> {
+        self.give(order, None, connection).await
+    }
+
+    pub async fn retry(self, connection: &Connection) -> Result<(), Failure> {
         let api = Api::new(connection.connect().await?);
+        if let Some(stored) = upgrade::find(&api, &self.name).await? {
+            return upgrade::steer::retry(&api, &stored).await;
+        }
+        pick(runs::list(&api).await?, &self.name)?;
+        Err(Failure::Invalid(format!(
+            "the run {} is a NodeMigration, which waits where an upgrade's step would fail",
+            self.name
+        )))
+    }
+
+    pub async fn give(self, order: Order, step: Option<Name>, connection: &Connection) -> Result<(), Failure> {
+        let api = Api::new(connection.connect().await?);
+        if let Some(stored) = upgrade::find(&api, &self.name).await? {
+            return upgrade::steer::give(&api, &stored, order, step.as_ref()).await;
+        }
+        if step.is_some() {
+            return Err(Failure::Invalid(format!("--step is for an upgrade, and none is called `{}`", self.name)));
+        }
         let stored = pick(runs::list(&api).await?, &self.name)?;
         let written = order.give(&api, &stored).await?;
         output::note(order.confirmation(&stored.run, &runs::steering(&stored.object), written.is_some()));

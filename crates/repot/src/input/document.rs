@@ -3,6 +3,7 @@
 use kube::api::ObjectMeta;
 use repot_api::database::{Database, DatabaseSpec};
 use repot_api::migration::{Invalid, NodeMigration, NodeMigrationSpec, validate_name};
+use repot_api::upgrade::{Upgrade, UpgradeSpec};
 use repot_api::{API_VERSION, marks};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -17,8 +18,17 @@ const STORED_ANNOTATIONS: [&str; 2] = ["kubectl.kubernetes.io/last-applied-confi
 
 /// What `-f` holds. Of its metadata only the name, labels and annotations are kept, and it has no status.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a process has one")]
 pub enum Document {
     NodeMigration(NodeMigration),
+    Upgrade(Upgrade),
+}
+
+impl Document {
+    pub fn name(&self) -> repot_api::Name {
+        let (Self::NodeMigration(NodeMigration { metadata, .. }) | Self::Upgrade(Upgrade { metadata, .. })) = self;
+        metadata.name.as_deref().unwrap_or_default().into()
+    }
 }
 
 #[derive(Deserialize)]
@@ -34,30 +44,32 @@ struct Manifest<Spec> {
 }
 
 pub(super) fn read(text: Text) -> Result<Document, Problem> {
-    let (metadata, spec) = resource(text, "NodeMigration", NodeMigrationSpec::validate)?;
-    Ok(Document::NodeMigration(NodeMigration {
-        metadata: ObjectMeta { namespace: None, ..metadata },
-        spec,
-        status: None,
-    }))
+    let root = sole_resource(text, "NodeMigration or Upgrade")?;
+    expect(&root, "kind", &["NodeMigration", "Upgrade"])?;
+    let global = |metadata| ObjectMeta { namespace: None, ..metadata };
+    if root.get("kind").and_then(Node::text) == Some("Upgrade") {
+        let (metadata, spec) = resource(&root, UpgradeSpec::validate)?;
+        return Ok(Document::Upgrade(Upgrade { metadata: global(metadata), spec, status: None }));
+    }
+    let (metadata, spec) = resource(&root, NodeMigrationSpec::validate)?;
+    Ok(Document::NodeMigration(NodeMigration { metadata: global(metadata), spec, status: None }))
 }
 
 pub(super) fn read_database(text: Text) -> Result<Database, Problem> {
-    let (metadata, spec) = resource(text, "Database", DatabaseSpec::validate)?;
+    let root = sole_resource(text, "Database")?;
+    expect(&root, "kind", &["Database"])?;
+    let (metadata, spec) = resource(&root, DatabaseSpec::validate)?;
     Ok(Database { metadata, spec, status: None })
 }
 
 fn resource<Spec: DeserializeOwned>(
-    text: Text,
-    kind: &str,
+    root: &Node,
     validate: fn(&Spec) -> Result<(), Invalid>,
 ) -> Result<(ObjectMeta, Spec), Problem> {
-    let root = sole_resource(text, kind)?;
-    expect(&root, "kind", &[kind])?;
-    expect(&root, "apiVersion", &[API_VERSION])?;
-    let manifest = Manifest::<Spec>::deserialize(&root).map_err(|problem| problem.at(root.line))?;
-    let metadata = wanted_metadata(manifest.metadata).map_err(|invalid| locate(&root, invalid))?;
-    validate(&manifest.spec).map_err(|invalid| locate(&root, invalid))?;
+    expect(root, "apiVersion", &[API_VERSION])?;
+    let manifest = Manifest::<Spec>::deserialize(root).map_err(|problem| problem.at(root.line))?;
+    let metadata = wanted_metadata(manifest.metadata).map_err(|invalid| locate(root, invalid))?;
+    validate(&manifest.spec).map_err(|invalid| locate(root, invalid))?;
     Ok((metadata, manifest.spec))
 }
 

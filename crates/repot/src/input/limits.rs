@@ -6,6 +6,8 @@ use super::Problem;
 
 /// The file of `-f`. The API server stores no object over 1.5 MiB.
 pub const DOCUMENT: Size = Size::mebibytes(4);
+/// The manifests of one step. A large operator's definitions come to ten or twenty.
+pub const MANIFESTS: Size = Size::mebibytes(64);
 /// kubectl prints about 20 KiB for a pod.
 pub const SNAPSHOT: Size = Size::mebibytes(16 * 1024);
 /// One object, with its indentation and with its aliases expanded.

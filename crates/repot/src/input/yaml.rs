@@ -12,8 +12,8 @@ use super::{Problem, Text, limits};
 /// What a node counts for beside its text, so that the limits on size also bound a tree of empty nodes.
 const NODE_WEIGHT: u64 = 16;
 /// It comes with text that is copied from a web page, and to YAML it is a letter.
-const NO_BREAK_SPACE: char = '\u{a0}';
-const ODD_SPACE: &str = "holds a no-break space (U+00A0): replace it with a plain one";
+pub(super) const NO_BREAK_SPACE: char = '\u{a0}';
+pub(super) const ODD_SPACE: &str = "holds a no-break space (U+00A0): replace it with a plain one";
 
 pub(super) struct Reader {
     parser: Parser<'static, BufferedInput<Characters>>,

@@ -1,27 +1,16 @@
 //! Health checks that read a condition on an object.
 
-use std::collections::HashMap;
-use std::sync::Mutex;
-
 use repot_api::did_you_mean;
 use repot_api::migration::ConditionCheck;
 use repot_core::model::Pod;
 use repot_core::protocol::Verdict;
-use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::{Api, collection_path, escaped, group_path, parse};
+use crate::api::{Api, CallError, parse};
+use crate::discovery::Discovery;
 
-#[derive(Clone, Deserialize)]
-struct Resource {
-    name: String,
-    kind: String,
-    namespaced: bool,
-}
-
-/// Remembers the resource of each kind that it has found, by API version and kind.
 #[derive(Default)]
-pub(super) struct Conditions(Mutex<HashMap<(String, String), Resource>>);
+pub(super) struct Conditions(Discovery);
 
 impl Conditions {
     pub async fn check(&self, api: &Api, pod: &Pod, check: &ConditionCheck) -> Verdict {
@@ -33,34 +22,9 @@ impl Conditions {
         }
     }
 
-    async fn read(&self, api: &Api, pod: &Pod, check: &ConditionCheck, name: &str) -> Result<Value, String> {
-        let resource = self.discover(api, check).await?;
-        let namespace = if resource.namespaced { pod.key.namespace.as_str() } else { "" };
-        let path = format!("{}/{}", collection_path(&check.api_version, &resource.name, namespace), escaped(name));
-        api.get(&path).await.and_then(|json| parse(&json)).map_err(|error| error.to_string())
-    }
-
-    async fn discover(&self, api: &Api, check: &ConditionCheck) -> Result<Resource, String> {
-        #[derive(Deserialize)]
-        struct Group {
-            resources: Vec<Resource>,
-        }
-        let key = (check.api_version.clone(), check.kind.clone());
-        if let Some(known) = self.0.lock().ok().and_then(|known| known.get(&key).cloned()) {
-            return Ok(known);
-        }
-        let group = api.find(&group_path(&check.api_version)).await.map_err(|error| error.to_string())?;
-        let group = group.ok_or_else(|| format!("the cluster does not serve {}", check.api_version))?;
-        let group: Group = parse(&group).map_err(|error| error.to_string())?;
-        let resources = || group.resources.iter().filter(|resource| !resource.name.contains('/'));
-        let Some(resource) = resources().find(|resource| resource.kind == check.kind) else {
-            let hint = did_you_mean(&check.kind, resources().map(|resource| resource.kind.as_str()));
-            return Err(format!("{} has no such kind{hint}", check.api_version));
-        };
-        if let Ok(mut known) = self.0.lock() {
-            known.insert(key, resource.clone());
-        }
-        Ok(resource.clone())
+    async fn read(&self, api: &Api, pod: &Pod, check: &ConditionCheck, name: &str) -> Result<Value, CallError> {
+        let resource = self.0.find(api, &check.api_version, &check.kind).await?;
+        parse(&api.get(&resource.path(&check.api_version, &pod.key.namespace, name)).await?)
     }
 }
 

@@ -11,3 +11,4 @@ mod scheduler;
 mod stage;
 mod steering;
 mod tidb;
+mod upgrades;

@@ -12,6 +12,7 @@ fn read(content: impl AsRef<[u8]>) -> Result<NodeMigration, String> {
     let path = home.write("run.yaml", content);
     match read_document(&path) {
         Ok(Document::NodeMigration(run)) => Ok(run),
+        Ok(other) => panic!("{other:?}"),
         Err(error) => Err(error.to_string().strip_prefix(&format!("{}: ", path.display())).unwrap().into()),
     }
 }
@@ -147,7 +148,7 @@ fn a_selector_left_blank_does_not_widen_an_exception() {
 #[test]
 fn a_file_must_hold_exactly_one_resource() {
     for empty in ["", "\u{feff}", "# nothing\n", "---\n---\n"] {
-        assert_eq!(read(empty).unwrap_err(), "holds no resource: expected a NodeMigration");
+        assert_eq!(read(empty).unwrap_err(), "holds no resource: expected a NodeMigration or Upgrade");
     }
     let error = read(format!("{MIGRATION}---\n{MIGRATION}")).unwrap_err();
     assert!(error.starts_with("line 26: a second resource begins here"), "{error}");

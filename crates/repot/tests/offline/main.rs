@@ -12,3 +12,4 @@ mod program;
 mod samples;
 mod snapshots;
 mod tidb;
+mod upgrades;

@@ -1,0 +1,259 @@
+//! What the owner of an upgrade asks for. Doc comments here are the CRD's field descriptions.
+
+use std::ops::Not;
+
+use kube::{CustomResource, KubeSchema};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Addon, ControlPlane, UpgradeStatus};
+use crate::migration::NodeMigrationSpec;
+use crate::{Name, Span};
+
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema, CustomResource)]
+#[kube(group = "repot.dev", version = "v1alpha1", kind = "Upgrade", status = "UpgradeStatus", category = "repot")]
+#[kube(doc = "Upgrades a cluster as one resumable graph of steps")]
+#[kube(printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#)]
+#[kube(printcolumn = r#"{"name":"Steps","type":"string","jsonPath":".status.progress"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
+#[serde(rename_all = "camelCase")]
+pub struct UpgradeSpec {
+    /// The Kubernetes version that the cluster is going to, such as `1.34`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// The version that the first hop starts from. `repot run` fills in the cluster's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_version: Option<String>,
+    /// `cluster.name` in templates. `repot run` fills in the context's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_name: Option<String>,
+    /// `values` in templates.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(schema_with = "any_object")]
+    pub values: Map<String, Value>,
+    /// Steps under way at once. By default 8.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub max_parallel: Option<u32>,
+    pub steps: Vec<Step>,
+    /// Start no further step. Set by `repot pause`.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub paused: bool,
+    /// Set by `repot approve`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<StepApproval>,
+    /// Failed steps run again each time this changes. Raised by `repot retry`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub retries: u32,
+    /// Stop the steps under way, and start no other. Set by `repot abort`.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub abort: bool,
+}
+
+impl UpgradeSpec {
+    pub fn max_parallel(&self) -> usize {
+        self.max_parallel.unwrap_or(8) as usize
+    }
+}
+
+/// It has exactly one action.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Step {
+    #[schemars(with = "String")]
+    pub name: Name,
+    /// Of what the step installs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// The steps that must be done first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub after: Vec<Name>,
+    /// For all its attempts. By default 10m for manifests, 1h for a wait, a job or an add-on, and otherwise none. 0s means none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Span>,
+    /// `Stop`, the default, starts nothing new after this step fails. `Continue` holds up only what depends on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_failure: Option<OnFailure>,
+    /// Repeat it for each minor on the way to `spec.version`.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub per_hop: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manifests: Option<Manifests>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub control_plane: Option<ControlPlane>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub addon: Option<Addon>,
+    /// The spec of a NodeMigration.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub nodes: Option<NodeMigrationSpec>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait: Option<WaitFor>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobRun>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<ApprovalGate>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Work<'a> {
+    Manifests(&'a Manifests),
+    ControlPlane(&'a ControlPlane),
+    Addon(&'a Addon),
+    Nodes(&'a NodeMigrationSpec),
+    Wait(&'a WaitFor),
+    Job(&'a JobRun),
+    Approval(&'a ApprovalGate),
+}
+
+impl Work<'_> {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Manifests(_) => "manifests",
+            Self::ControlPlane(_) => "controlPlane",
+            Self::Addon(_) => "addon",
+            Self::Nodes(_) => "nodes",
+            Self::Wait(_) => "wait",
+            Self::Job(_) => "job",
+            Self::Approval(_) => "approval",
+        }
+    }
+}
+
+impl Step {
+    pub(super) fn works(&self) -> impl Iterator<Item = Work<'_>> {
+        let all = [
+            self.manifests.as_ref().map(Work::Manifests),
+            self.control_plane.as_ref().map(Work::ControlPlane),
+            self.addon.as_ref().map(Work::Addon),
+            self.nodes.as_ref().map(Work::Nodes),
+            self.wait.as_ref().map(Work::Wait),
+            self.job.as_ref().map(Work::Job),
+            self.approval.as_ref().map(Work::Approval),
+        ];
+        all.into_iter().flatten()
+    }
+
+    /// `None` only in a spec that is not valid.
+    pub fn work(&self) -> Option<Work<'_>> {
+        self.works().next()
+    }
+
+    pub fn time_limit(&self) -> Option<Span> {
+        let default = match self.work()? {
+            Work::Manifests(_) => Some(Span::minutes(10)),
+            Work::Wait(_) | Work::Job(_) | Work::Addon(_) => Some(Span::minutes(60)),
+            Work::ControlPlane(_) | Work::Nodes(_) | Work::Approval(_) => None,
+        };
+        self.timeout.or(default).filter(|limit| *limit != Span::ZERO)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnFailure {
+    Stop,
+    Continue,
+}
+
+/// Objects to apply, from exactly one of `inline`, `configMap`, `files` and `bundle`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Manifests {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inline: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_map: Option<ConfigMapSource>,
+    /// Files or folders, relative to the input of `repot run`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
+    /// A folder, relative to the input of `repot run`, that holds one named like the step with one named like its version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<String>,
+    /// The copy of the source that `repot run` has put in the cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stored: Option<StoredSource>,
+    /// For objects that name none. By default `default`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// Render the text as a Jinja template first.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub template: bool,
+    /// Skip the step if none of its workloads exists.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub only_if_installed: bool,
+    /// Take fields over also from a GitOps tool or an autoscaler.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub force: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ConfigMapSource {
+    pub namespace: String,
+    pub name: String,
+    /// By default all keys, in order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StoredSource {
+    pub digest: String,
+    pub parts: u32,
+}
+
+/// Waits for an object to have the condition, or to satisfy the expression, or else to be healthy.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WaitFor {
+    pub api_version: String,
+    pub kind: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub name: String,
+    /// Such as `Ready`, or `Degraded=False`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub condition: Option<String>,
+    /// A CEL expression over `self`, or over its `metadata`, `spec`, `status` and `data`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cel: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JobRun {
+    pub namespace: String,
+    /// The spec of a Job.
+    #[schemars(schema_with = "any_object")]
+    pub spec: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ApprovalGate {
+    /// What the approver should check.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StepApproval {
+    #[schemars(with = "String")]
+    pub step: Name,
+    /// The step's, from the status. If it is given, the approval lapses when the step is edited.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+}

@@ -1,0 +1,72 @@
+//! What an upgrade reports, which is also its record: a run resumes from it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::migration::Wait;
+use crate::text_form::named_states;
+use crate::{Condition, Name, Time};
+
+named_states! {
+    UpgradePhase { Pending, Running, Paused, AwaitingApproval, Aborting, Done, Failed, Aborted }
+    StepState { Pending, Running, Stopping, Done, UpToDate, Skipped, Failed, Aborted }
+}
+
+impl UpgradePhase {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Done | Self::Failed | Self::Aborted)
+    }
+}
+
+impl StepState {
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::Running | Self::Stopping)
+    }
+
+    /// What depends on it may start.
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Done | Self::UpToDate | Self::Skipped)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct UpgradeStatus {
+    #[schemars(extend("default" = -1))]
+    pub observed_generation: i64,
+    /// The value of `spec.retries` that has been acted on.
+    pub observed_retries: u32,
+    /// For display. Scripts should read the conditions.
+    #[schemars(with = "String")]
+    pub phase: UpgradePhase,
+    /// Steps finished, over steps.
+    pub progress: String,
+    pub steps: Vec<StepStatus>,
+    /// At most 50, the oldest first.
+    pub waits: Vec<Wait>,
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StepStatus {
+    #[schemars(with = "String")]
+    pub name: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// Of its name, version and content.
+    pub fingerprint: String,
+    #[schemars(with = "String")]
+    pub state: StepState,
+    pub attempts: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Time>,
+    /// What it is doing, or has done.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
+}

@@ -1,0 +1,155 @@
+//! The rules of an upgrade that its types cannot express.
+
+use std::collections::BTreeMap;
+
+use super::{Manifests, Step, UpgradeSpec, WaitFor, Work};
+use crate::invalid::{Invalid, require};
+use crate::labels::is_dns_name;
+use crate::{did_you_mean, validate_name};
+
+/// With each step's error, the status must still fit in one object.
+const MOST_STEPS: usize = 1500;
+const LONGEST_EXPRESSION: usize = 1000;
+
+impl UpgradeSpec {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        require((1..=MOST_STEPS).contains(&self.steps.len()), "spec.steps", format!("give 1 to {MOST_STEPS} steps"))?;
+        require(self.max_parallel != Some(0), "spec.maxParallel", "must be at least 1")?;
+        for (field, version) in [("spec.version", &self.version), ("spec.fromVersion", &self.from_version)] {
+            let Some(version) = version else { continue };
+            let minor = version.strip_prefix("1.").and_then(|rest| rest.split('.').next()?.parse::<u8>().ok());
+            require(minor.is_some(), field, format!("`{version}` is not a version such as 1.34"))?;
+        }
+        let needs_version = self.steps.iter().any(|step| step.per_hop || step.control_plane.is_some());
+        require(
+            self.version.is_some() || !needs_version,
+            "spec.version",
+            "is missing, and `controlPlane` and `perHop` need it",
+        )?;
+        self.steps.iter().enumerate().try_for_each(|(index, step)| step.validate(&format!("spec.steps[{index}]")))?;
+        self.ordered().map(drop)
+    }
+
+    /// Each step's index with those of its dependencies, and every step after its dependencies.
+    pub fn ordered(&self) -> Result<Vec<(usize, Vec<usize>)>, Invalid> {
+        let mut after = self.dependencies()?;
+        let mut unmet: Vec<usize> = after.iter().map(Vec::len).collect();
+        let mut dependants = vec![Vec::new(); after.len()];
+        after.iter().enumerate().for_each(|(index, all)| all.iter().for_each(|it| dependants[*it].push(index)));
+        let mut order: Vec<usize> = (0..after.len()).filter(|index| unmet[*index] == 0).collect();
+        let mut next = 0;
+        while let Some(done) = order.get(next).copied() {
+            for dependant in &dependants[done] {
+                unmet[*dependant] -= 1;
+                order.extend((unmet[*dependant] == 0).then_some(*dependant));
+            }
+            next += 1;
+        }
+        match unmet.iter().position(|count| *count > 0) {
+            Some(stuck) => Err(self.cycle(stuck, |index| after[index].iter().copied().find(|it| unmet[*it] > 0))),
+            None => Ok(order.into_iter().map(|index| (index, std::mem::take(&mut after[index]))).collect()),
+        }
+    }
+
+    fn dependencies(&self) -> Result<Vec<Vec<usize>>, Invalid> {
+        let mut indexes = BTreeMap::new();
+        for (index, Step { name, .. }) in self.steps.iter().enumerate() {
+            let is_new = indexes.insert(name.as_str(), index).is_none();
+            require(is_new, format!("spec.steps[{index}].name"), format!("two steps are called `{name}`"))?;
+        }
+        let find = |index: usize, position: usize, name: &str| {
+            indexes.get(name).copied().ok_or_else(|| Invalid {
+                field: format!("spec.steps[{index}].after[{position}]"),
+                problem: format!("no step is called `{name}`{}", did_you_mean(name, indexes.keys().copied())),
+            })
+        };
+        let of_step = |(index, step): (usize, &Step)| {
+            step.after.iter().enumerate().map(|(position, name)| find(index, position, name)).collect()
+        };
+        self.steps.iter().enumerate().map(of_step).collect()
+    }
+
+    /// Every step that is stuck depends on another, so the walk comes round.
+    fn cycle(&self, start: usize, stuck_on: impl Fn(usize) -> Option<usize>) -> Invalid {
+        let mut path = vec![start];
+        while let Some(next) = stuck_on(path[path.len() - 1]) {
+            let seen = path.iter().position(|index| *index == next);
+            path.push(next);
+            if let Some(first) = seen {
+                path.drain(..first);
+                break;
+            }
+        }
+        let names: Vec<&str> = path.iter().map(|index| self.steps[*index].name.as_str()).collect();
+        let problem = format!("the steps form a cycle, each after the next: {}", names.join(" -> "));
+        Invalid { field: format!("spec.steps[{}].after", path[0]), problem }
+    }
+}
+
+fn validate_namespace(namespace: Option<&String>, at: &str) -> Result<(), Invalid> {
+    require(namespace.is_none_or(|name| is_dns_name(name)), format!("{at}.namespace"), "is not a namespace's name")
+}
+
+impl Step {
+    fn validate(&self, at: &str) -> Result<(), Invalid> {
+        validate_name(&self.name).map_err(|invalid| Invalid { field: format!("{at}.name"), ..invalid })?;
+        let is_short = self.version.as_ref().is_none_or(|version| (1..=128).contains(&version.len()));
+        require(is_short, format!("{at}.version"), "must have 1 to 128 characters")?;
+        let one = "give exactly one of `manifests`, `controlPlane`, `addon`, `nodes`, `wait`, `job` and `approval`";
+        require(self.works().count() == 1, at, one)?;
+        self.works().try_for_each(|work| {
+            let at = format!("{at}.{}", work.name());
+            match work {
+                Work::Manifests(manifests) => manifests.validate(&at, self),
+                Work::Nodes(spec) => {
+                    let is_steered = spec.paused || spec.abort || spec.rollback || !spec.approvals.is_empty();
+                    require(!is_steered, &at, "a step is steered through its Upgrade")?;
+                    spec.validate().map_err(|it| Invalid { field: it.field.replacen("spec", &at, 1), ..it })
+                }
+                Work::ControlPlane(plane) => {
+                    require(plane.eks.is_some() != plane.gke.is_some(), &at, "give exactly one of `eks` and `gke`")?;
+                    plane.eks.iter().try_for_each(|it| it.home().validate(&format!("{at}.eks")))?;
+                    plane.gke.iter().try_for_each(|it| it.home().validate(&format!("{at}.gke")))
+                }
+                Work::Addon(addon) => {
+                    let is_name = !addon.name.is_empty()
+                        && addon.name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+                    require(is_name, format!("{at}.name"), "is not the name of an add-on")?;
+                    addon.eks.home().validate(&format!("{at}.eks"))
+                }
+                Work::Wait(wait) => wait.validate(&at),
+                Work::Job(job) => {
+                    require(job.spec.contains_key("template"), format!("{at}.spec.template"), "is missing")?;
+                    validate_namespace(Some(&job.namespace), &at)
+                }
+                Work::Approval(_) => Ok(()),
+            }
+        })
+    }
+}
+
+impl Manifests {
+    fn validate(&self, at: &str, step: &Step) -> Result<(), Invalid> {
+        let given = [self.inline.is_some(), self.config_map.is_some(), !self.files.is_empty(), self.bundle.is_some()];
+        let sources = given.into_iter().filter(|is_given| *is_given).count();
+        let one = "give exactly one of `inline`, `configMap`, `files` and `bundle`";
+        require(sources == 1 || (sources == 0 && self.stored.is_some()), at, one)?;
+        let names_a_folder = |version: &String| !version.contains(['/', '\\']) && !version.starts_with('.');
+        let is_findable = self.bundle.is_none() || step.version.as_ref().is_some_and(names_a_folder);
+        require(is_findable, format!("{at}.bundle"), "needs the step's `version`, as the name of a folder")?;
+        validate_namespace(self.config_map.as_ref().map(|source| &source.namespace), &format!("{at}.configMap"))?;
+        validate_namespace(self.namespace.as_ref(), at)
+    }
+}
+
+impl WaitFor {
+    fn validate(&self, at: &str) -> Result<(), Invalid> {
+        for (field, text) in [("apiVersion", &self.api_version), ("kind", &self.kind), ("name", &self.name)] {
+            require(!matches!(text.as_str(), "" | "." | ".."), format!("{at}.{field}"), "is not a name")?;
+        }
+        require(self.condition.is_none() || self.cel.is_none(), at, "give `condition` or `cel`, not both")?;
+        let is_short = self.cel.as_ref().is_none_or(|text| text.len() <= LONGEST_EXPRESSION);
+        require(is_short, format!("{at}.cel"), format!("is longer than {LONGEST_EXPRESSION} characters"))?;
+        validate_namespace(self.namespace.as_ref(), at)
+    }
+}

@@ -1,0 +1,96 @@
+//! An upgrade's steps: their order, when each starts and ends, and what is decided about the objects that they apply.
+
+pub mod health;
+mod hops;
+pub mod objects;
+pub mod plane;
+mod scheduler;
+mod summary;
+
+use std::collections::BTreeSet;
+
+pub use hops::Origin;
+use repot_api::Name;
+use repot_api::migration::Invalid;
+use repot_api::upgrade::{Step, UpgradeSpec, Work};
+pub use scheduler::{Call, Order, Report, Scheduler};
+use serde_json::json;
+pub use summary::refusal;
+
+use crate::digest::digest;
+
+/// Sixteen hex digits that are the same in every release.
+pub fn fingerprint(text: &str) -> String {
+    format!("{:016x}", digest(text))
+}
+
+/// At most 63 characters, and told apart by `identity`.
+pub fn hashed_name(upgrade: &str, step: &str, identity: &str) -> Name {
+    let stem: String = format!("{upgrade}-{step}").replace('.', "-").chars().take(54).collect();
+    format!("{}-{}", stem.trim_end_matches('-'), &fingerprint(identity)[..8]).into()
+}
+
+/// Of a step's NodeMigration.
+pub fn child_name(upgrade: &str, step: &str) -> Name {
+    let plain = format!("{upgrade}-{step}");
+    if plain.len() <= 63 { plain.into() } else { hashed_name(upgrade, step, &plain) }
+}
+
+/// A valid spec with a step for each hop, and its steps known by their index.
+#[derive(Clone, Debug)]
+pub struct Graph {
+    pub spec: UpgradeSpec,
+    /// Every step comes after its dependencies.
+    pub order: Vec<usize>,
+    pub after: Vec<Vec<usize>>,
+    pub fingerprints: Vec<String>,
+    pub origins: Vec<Origin>,
+}
+
+/// Of what the step does, and not of when: a longer timeout or another dependency repeats nothing.
+fn fingerprint_of(spec: &UpgradeSpec, step: &Step, origin: &Origin) -> String {
+    let is_template = matches!(step.work(), Some(Work::Manifests(manifests)) if manifests.template);
+    let goes_by_version = is_template || step.per_hop || step.control_plane.is_some() || step.addon.is_some();
+    let given = (is_template.then_some(&spec.values), origin.version.as_ref().filter(|_| goes_by_version));
+    let mut content = json!([step.name, step.version, step.work(), given]);
+    content.sort_all_objects();
+    fingerprint(&content.to_string())
+}
+
+impl Graph {
+    /// `name` is the Upgrade's.
+    pub fn new(name: &str, spec: UpgradeSpec) -> Result<Self, Invalid> {
+        spec.validate()?;
+        let (spec, origins) = hops::unroll(name, spec)?;
+        let (mut order, mut after) = (Vec::new(), vec![Vec::new(); spec.steps.len()]);
+        for (index, dependencies) in spec.ordered()? {
+            order.push(index);
+            after[index] = dependencies;
+        }
+        let fingerprints = spec.steps.iter().zip(&origins).map(|(step, it)| fingerprint_of(&spec, step, it)).collect();
+        Ok(Self { spec, order, after, fingerprints, origins })
+    }
+
+    /// All that must be finished before the step starts.
+    pub fn ancestors(&self, step: usize) -> BTreeSet<usize> {
+        let (mut found, mut open) = (BTreeSet::new(), vec![step]);
+        while let Some(next) = open.pop() {
+            open.extend(self.after[next].iter().copied().filter(|before| found.insert(*before)));
+        }
+        found
+    }
+
+    /// The chain of steps that takes longest, or of those the one with the most steps, and its seconds.
+    pub fn critical_path(&self, seconds: &[u64]) -> (Vec<usize>, u64) {
+        let (mut length, mut previous) = (vec![(0, 0); seconds.len()], vec![None; seconds.len()]);
+        for step in self.order.iter().copied() {
+            previous[step] = self.after[step].iter().copied().rev().max_by_key(|before| length[*before]);
+            let (time, steps): (u64, usize) = previous[step].map_or((0, 0), |before| length[before]);
+            length[step] = (time.saturating_add(seconds[step]), steps + 1);
+        }
+        let last = (0..seconds.len()).rev().max_by_key(|step| length[*step]);
+        let mut path: Vec<usize> = std::iter::successors(last, |step| previous[*step]).collect();
+        path.reverse();
+        (path, last.map_or(0, |step| length[step].0))
+    }
+}

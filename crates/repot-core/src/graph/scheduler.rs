@@ -1,0 +1,242 @@
+//! When each step starts, is looked at again, and ends.
+//!
+//! A driver loops over [`Scheduler::advance`], stores the status that it returns, and only then makes the
+//! [`Scheduler::calls`]. So no step acts before it is recorded as running, or before its dependencies are recorded as
+//! finished.
+
+use std::collections::BTreeMap;
+
+use repot_api::migration::Wait;
+use repot_api::upgrade::{OnFailure, StepState, StepStatus, UpgradeStatus};
+use repot_api::{Finding, Name, Span, Time};
+
+use super::{Graph, summary};
+use crate::prose::excerpt;
+
+const LONGEST_MESSAGE: usize = 500;
+/// A step that is picked up, or resumed, has this long to show where it stands, even if its time ran out meanwhile.
+const GRACE: Span = Span::minutes(1);
+
+/// What one look at a step has found.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Report {
+    /// With a state that [`StepState::is_finished`]. In answer to a stop, it means that the step has stopped.
+    Finished(StepState, String),
+    Waiting(String, Vec<Finding>),
+    /// An error that may pass.
+    Passing(String),
+    Failed(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Advance,
+    /// Its time has run out.
+    Stop,
+    Abort,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    /// In the present graph.
+    pub step: usize,
+    pub order: Order,
+    /// With the fingerprint, it tells one start of a step from another, also after a crash.
+    pub started: Time,
+    pub fingerprint: String,
+}
+
+/// What is not stored about a step under way.
+#[derive(Debug, Default)]
+struct Pace {
+    is_out: bool,
+    next: Time,
+    errors_in_a_row: u32,
+    /// It does not time out before this.
+    reprieve: Time,
+    waits: Vec<Wait>,
+}
+
+#[derive(Debug)]
+pub struct Scheduler {
+    status: UpgradeStatus,
+    paces: BTreeMap<Name, Pace>,
+    /// The generation whose steps the status lists.
+    adopted: Option<i64>,
+}
+
+fn end(record: &mut StepStatus, state: StepState, now: Time) {
+    (record.state, record.finished_at) = (state, Some(now));
+}
+
+impl Scheduler {
+    pub fn resume(status: UpgradeStatus) -> Self {
+        Self { status, paces: BTreeMap::new(), adopted: None }
+    }
+
+    /// Starts and ends what is due, and returns the status that says so.
+    pub fn advance(&mut self, graph: &Graph, generation: i64, now: Time) -> &UpgradeStatus {
+        self.status.observed_generation = generation;
+        if self.adopted.replace(generation) != Some(generation) {
+            self.adopt(graph, now);
+        }
+        self.stop_overdue(graph, now);
+        let can_go_on = self.start_ready(graph, now);
+        let under_way = self.status.steps.iter().filter(|record| record.state.is_under_way());
+        let waits = under_way.filter_map(|record| self.paces.get(&record.name)).flat_map(|pace| pace.waits.clone());
+        let waits = waits.collect();
+        summary::sum_up(&mut self.status, &graph.spec, waits, can_go_on, now);
+        &self.status
+    }
+
+    /// Keeps the record of each step that is still the same.
+    fn adopt(&mut self, graph: &Graph, now: Time) {
+        let spec = &graph.spec;
+        let is_retry = std::mem::replace(&mut self.status.observed_retries, spec.retries) != spec.retries;
+        let mut known: BTreeMap<Name, StepStatus> =
+            self.status.steps.drain(..).map(|it| (it.name.clone(), it)).collect();
+        for (step, fingerprint) in spec.steps.iter().zip(&graph.fingerprints) {
+            let (name, version, fingerprint) = (step.name.clone(), step.version.clone(), fingerprint.clone());
+            self.status.steps.push(match known.remove(&name).filter(|record| record.fingerprint == fingerprint) {
+                Some(record)
+                    if (record.state == StepState::Failed && is_retry)
+                        || (record.state == StepState::Aborted && !spec.abort) =>
+                {
+                    let (attempts, last_error) = (record.attempts, record.last_error);
+                    StepStatus { name, version, fingerprint, attempts, last_error, ..StepStatus::default() }
+                }
+                Some(record) => record,
+                None => StepStatus { name, version, fingerprint, ..StepStatus::default() },
+            });
+        }
+        // An approval or a pause is heeded at once.
+        self.paces.values_mut().for_each(|pace| pace.next = now);
+    }
+
+    fn stop_overdue(&mut self, graph: &Graph, now: Time) {
+        let steps = self.status.steps.iter_mut().zip(&graph.spec.steps);
+        for (record, step) in steps.filter(|(record, _)| record.state.is_under_way()) {
+            let limit = step.time_limit();
+            let reprieve = now + limit.unwrap_or(GRACE).min(GRACE);
+            let pace = self.paces.entry(record.name.clone()).or_insert_with(|| Pace { reprieve, ..Pace::default() });
+            if graph.spec.paused {
+                pace.reprieve = reprieve;
+            }
+            let is_over = |limit: &Span| now >= pace.reprieve.max(record.started_at.unwrap_or(now) + *limit);
+            match limit.filter(is_over) {
+                _ if record.state == StepState::Stopping || pace.is_out => continue,
+                _ if graph.spec.abort => {}
+                None => continue,
+                Some(limit) => {
+                    let error = record.last_error.as_ref().filter(|_| pace.errors_in_a_row > 0);
+                    let why = format!("it timed out after {limit}: {}", error.unwrap_or(&record.message));
+                    record.last_error = Some(excerpt(&why, LONGEST_MESSAGE));
+                }
+            }
+            (record.state, pace.next) = (StepState::Stopping, now);
+        }
+    }
+
+    /// Returns whether a step could start but for a pause or the limit.
+    fn start_ready(&mut self, graph: &Graph, now: Time) -> bool {
+        let (spec, records) = (&graph.spec, &mut self.status.steps);
+        let halts = |(record, step): (&StepStatus, &repot_api::upgrade::Step)| {
+            matches!(record.state, StepState::Failed | StepState::Stopping)
+                && step.on_failure != Some(OnFailure::Continue)
+        };
+        if spec.abort || records.iter().zip(&spec.steps).any(halts) {
+            // Nobody is asked to approve what cannot go on.
+            for (record, _) in records.iter_mut().zip(&spec.steps).filter(|(_, step)| step.approval.is_some()) {
+                if record.state == StepState::Running {
+                    (record.state, record.started_at, record.message) = Default::default();
+                }
+            }
+            return false;
+        }
+        // A finished step does not stand in for an edited one before it.
+        let mut is_clear = vec![false; records.len()];
+        for step in graph.order.iter().copied() {
+            is_clear[step] = graph.after[step].iter().all(|it| is_clear[*it] && records[*it].state.is_finished());
+        }
+        let under_way = records.iter().filter(|record| record.state.is_under_way()).count();
+        let slots = if spec.paused { 0 } else { spec.max_parallel().saturating_sub(under_way) };
+        let is_ready = |(record, is_clear): &(&mut StepStatus, bool)| *is_clear && record.state == StepState::Pending;
+        let mut ready = records.iter_mut().zip(is_clear).filter(is_ready);
+        for (record, _) in ready.by_ref().take(slots) {
+            (record.state, record.started_at) = (StepState::Running, Some(now));
+            record.attempts = record.attempts.saturating_add(1);
+            // The call to an earlier version of the step may still be out.
+            let is_out = self.paces.get(&record.name).is_some_and(|pace| pace.is_out);
+            self.paces.insert(record.name.clone(), Pace { is_out, ..Pace::default() });
+        }
+        ready.next().is_some()
+    }
+
+    /// The looks that are due, of which each must be answered with [`Self::report`], and when to advance again.
+    pub fn calls(&mut self, graph: &Graph, now: Time) -> (Vec<Call>, Option<Time>) {
+        let (mut calls, mut wakes) = (Vec::new(), Vec::new());
+        for (step, record) in self.status.steps.iter().enumerate().filter(|(_, record)| record.state.is_under_way()) {
+            let Some(pace) = self.paces.get_mut(&record.name).filter(|pace| !pace.is_out) else { continue };
+            let started = record.started_at.unwrap_or_default();
+            let order = match record.state {
+                StepState::Running => Order::Advance,
+                _ if graph.spec.abort => Order::Abort,
+                _ => Order::Stop,
+            };
+            if pace.next <= now {
+                pace.is_out = true;
+                calls.push(Call { step, order, started, fingerprint: record.fingerprint.clone() });
+            } else {
+                let limit = graph.spec.steps[step].time_limit().filter(|_| order == Order::Advance);
+                wakes.extend(limit.map(|limit| pace.reprieve.max(started + limit)).into_iter().chain([pace.next]));
+            }
+        }
+        (calls, wakes.into_iter().min())
+    }
+
+    pub fn report(&mut self, name: &Name, call: &Call, report: Report, now: Time) {
+        let Some(pace) = self.paces.get_mut(name) else { return };
+        pace.is_out = false;
+        let is_its = |it: &&mut StepStatus| {
+            it.name == *name && it.fingerprint == call.fingerprint && it.started_at == Some(call.started)
+        };
+        let Some(record) = self.status.steps.iter_mut().find(is_its).filter(|it| it.state.is_under_way()) else {
+            return;
+        };
+        let short = |text: String| excerpt(&text, LONGEST_MESSAGE);
+        match (report, call.order) {
+            (Report::Waiting(message, findings), _) => {
+                let since = |finding: &Finding| {
+                    let is_same =
+                        |it: &&Wait| (it.finding.reason, &it.finding.object) == (finding.reason, &finding.object);
+                    pace.waits.iter().find(is_same).map_or(now.whole_seconds(), |wait| wait.since)
+                };
+                pace.waits = findings.into_iter().map(|finding| Wait { since: since(&finding), finding }).collect();
+                // A step that has taken long is in no hurry.
+                pace.next = now + Span::millis(((now - call.started).as_millis() / 30).clamp(100, 3000));
+                (record.message, pace.errors_in_a_row) = (short(message), 0);
+            }
+            (Report::Passing(error), order) => {
+                pace.next = now + Span::millis((250 << pace.errors_in_a_row.min(7)).min(30_000));
+                pace.errors_in_a_row += 1;
+                if order == Order::Advance {
+                    (record.attempts, record.last_error) = (record.attempts.saturating_add(1), Some(short(error)));
+                } else {
+                    record.message = short(format!("it cannot be stopped yet: {error}"));
+                }
+            }
+            (Report::Finished(state, message), Order::Advance) => {
+                record.message = short(message);
+                end(record, state, now);
+            }
+            (Report::Failed(error), Order::Advance) => {
+                (record.message, record.last_error) = (String::new(), Some(short(error)));
+                end(record, StepState::Failed, now);
+            }
+            (Report::Finished(_, message) | Report::Failed(message), order) => {
+                record.message = short(message);
+                end(record, if order == Order::Abort { StepState::Aborted } else { StepState::Failed }, now);
+            }
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! The phase and the conditions of an upgrade, from the states of its steps.
+
+use repot_api::migration::{LISTED_WAITS, Wait};
+use repot_api::upgrade::{StepState, UpgradePhase, UpgradeSpec, UpgradeStatus};
+use repot_api::{Condition, Reason, Time};
+
+use crate::prose::{excerpt, list};
+
+pub(super) fn sum_up(status: &mut UpgradeStatus, spec: &UpgradeSpec, mut waits: Vec<Wait>, can_go_on: bool, now: Time) {
+    let named = |holds: fn(StepState) -> bool| -> Vec<_> {
+        status.steps.iter().filter(|record| holds(record.state)).map(|record| record.name.clone()).collect()
+    };
+    let (finished, under_way) = (named(StepState::is_finished).len(), named(StepState::is_under_way));
+    let failed = named(|state| state == StepState::Failed);
+    let approvals = waits.iter().filter(|wait| wait.finding.reason == Reason::ApprovalNeeded).count();
+    let (phase, message) = match under_way.len() {
+        _ if finished == status.steps.len() => (UpgradePhase::Done, "every step is finished".into()),
+        0 if spec.abort => (UpgradePhase::Aborted, "it was aborted".into()),
+        _ if spec.abort => (UpgradePhase::Aborting, format!("stopping {}", list(&under_way))),
+        0 if !can_go_on => (UpgradePhase::Failed, format!("{} failed", list(&failed))),
+        _ if spec.paused => (UpgradePhase::Paused, "no further step starts".into()),
+        all if all == approvals => (UpgradePhase::AwaitingApproval, format!("{} must be approved", list(&under_way))),
+        _ => (UpgradePhase::Running, format!("running {}", list(&under_way))),
+    };
+    let is_stuck = waits.iter().any(|wait| wait.finding.reason.blocks());
+    waits.sort_by_key(|wait| wait.since);
+    waits.truncate(LISTED_WAITS);
+    (status.progress, status.waits) = (format!("{finished}/{}", status.steps.len()), waits);
+    conclude(status, phase, &phase.to_string(), &message, is_stuck, now);
+}
+
+/// For a stored spec that is not valid. What is known of its steps is kept.
+pub fn refusal(mut status: UpgradeStatus, generation: i64, why: &str, now: Time) -> UpgradeStatus {
+    (status.observed_generation, status.waits) = (generation, Vec::new());
+    conclude(&mut status, UpgradePhase::Failed, &Reason::InvalidSpec.to_string(), &excerpt(why, 800), true, now);
+    status
+}
+
+/// As kstatus reads them: `Reconciling` or `Stalled` while true, and never both.
+fn conclude(status: &mut UpgradeStatus, phase: UpgradePhase, reason: &str, message: &str, is_stuck: bool, now: Time) {
+    let condition = |kind, holds| {
+        Condition::new(kind, holds, reason, message, status.observed_generation, now).after(&status.conditions)
+    };
+    let is_done = phase == UpgradePhase::Done;
+    let other =
+        (!is_done).then(|| condition(if is_stuck || phase.has_ended() { "Stalled" } else { "Reconciling" }, true));
+    let conditions = [condition("Ready", is_done)].into_iter().chain(other).collect();
+    (status.phase, status.conditions) = (phase, conditions);
+}

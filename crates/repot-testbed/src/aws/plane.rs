@@ -1,0 +1,147 @@
+//! EKS's control plane, its insights and its add-ons. The cluster says ACTIVE throughout, as a real one does at first.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::model::Model;
+use super::wire::{Answer, number};
+use super::{AwsAccount, lock};
+use crate::Testbed;
+use crate::front::Call;
+use crate::machines::text;
+use crate::workload::merge;
+
+/// In ticks.
+const ADDON_TAKES: usize = 6;
+
+pub(super) struct Plane {
+    pub version: String,
+    addons: BTreeMap<String, Value>,
+    insights: Vec<Value>,
+}
+
+impl Default for Plane {
+    fn default() -> Self {
+        Self { version: "1.34".into(), addons: BTreeMap::new(), insights: Vec::new() }
+    }
+}
+
+fn minor(version: &str) -> u16 {
+    version.split('.').nth(1).and_then(|minor| minor.parse().ok()).unwrap_or_default()
+}
+
+/// `None` for a call that is about something else.
+pub(super) fn answer(model: &mut Model, call: &Call, path: &str, query: &Value) -> Option<Answer> {
+    let steps: Vec<&str> = path.split('/').skip(1).collect();
+    let missing = || ("ResourceNotFoundException", "No addon found in cluster.".to_owned());
+    let invalid = |words: &str| Err(("InvalidParameterException", words.to_owned()));
+    Some(match (call.method.as_str(), &steps[..]) {
+        ("GET", ["addons", "supported-versions"]) => {
+            let kubernetes = text(&query["kubernetesVersion"]);
+            let build = |build: u32| {
+                let compatibilities = json!([{"clusterVersion": kubernetes, "defaultVersion": build == 9}]);
+                json!({"addonVersion": format!("v{kubernetes}.0-eksbuild.{build}"), "compatibilities": compatibilities})
+            };
+            Ok(json!({"addons": [{"addonName": query["addonName"], "addonVersions": [build(1), build(10), build(9)]}]}))
+        }
+        ("GET", ["clusters", "prod", "updates"]) if query["nodegroupName"].is_null() => {
+            let own = model.updates.iter().filter(|update| update["part"] == text(&query["addonName"]));
+            Ok(json!({"updateIds": own.map(|update| update["id"].clone()).collect::<Value>()}))
+        }
+        ("POST", ["clusters", "prod", "insights"]) => Ok(json!({"insights": model.plane.insights})),
+        ("GET", ["clusters", "prod", "addons", name]) => {
+            model.plane.addons.get(*name).map(|it| json!({"addon": it})).ok_or_else(missing)
+        }
+        ("POST", ["clusters", "prod", "addons", name, "update"]) => match &call.body["podIdentityAssociations"] {
+            Value::Null => begin(model, name, &call.body),
+            _ => invalid("This would delete the associations."),
+        },
+        ("POST", ["clusters", "prod", "updates"]) => match minor(text(&call.body["version"])) {
+            wanted if wanted != minor(&model.plane.version) + 1 => invalid("Unsupported minor version update."),
+            _ if model.node_groups.values().any(|group| group["version"] != model.plane.version) => {
+                invalid("Nodegroups must be updated to match the cluster's version first.")
+            }
+            _ => begin(model, "", &call.body),
+        },
+        _ => return None,
+    })
+}
+
+/// `part` is an add-on, or empty for the control plane.
+fn begin(model: &mut Model, part: &str, request: &Value) -> Answer {
+    if let Some(first) =
+        model.updates.iter().find(|it| it["request"]["clientRequestToken"] == request["clientRequestToken"])
+    {
+        return Ok(json!({"update": first}));
+    }
+    if model.updates.iter().any(|it| it["part"] == part && it["status"] == "InProgress") {
+        return Err(("ResourceInUseException", "An update is already in progress.".into()));
+    }
+    let kind = if part.is_empty() { "VersionUpdate" } else { "AddonUpdate" };
+    let update = json!({"id": format!("update-{}", model.serial()), "status": "InProgress", "type": kind, "part": part, "request": request});
+    model.updates.push(update.clone());
+    Ok(json!({"update": update}))
+}
+
+impl Model {
+    pub fn tick_addons(&mut self) {
+        for update in self.updates.iter_mut().filter(|update| update["status"] == "InProgress") {
+            let Some(addon) = self.plane.addons.get_mut(text(&update["part"])) else { continue };
+            update["age"] = (number(&update["age"]) + 1).into();
+            if number(&update["age"]) == ADDON_TAKES {
+                (addon["addonVersion"], update["status"]) =
+                    (update["request"]["addonVersion"].clone(), "Successful".into());
+            }
+        }
+    }
+}
+
+impl AwsAccount {
+    pub fn set_version(&self, version: &str) {
+        lock(&self.model).plane.version = version.into();
+    }
+
+    /// For Kubernetes 1.N, EKS offers `v1.N.0-eksbuild.1`, `.9` by default, and `.10`.
+    pub fn add_addon(&self, name: &str, version: &str) {
+        lock(&self.model)
+            .plane
+            .addons
+            .insert(name.into(), json!({"addonName": name, "addonVersion": version, "status": "ACTIVE"}));
+    }
+
+    pub fn addon_version(&self, name: &str) -> String {
+        text(&lock(&self.model).plane.addons[name]["addonVersion"]).into()
+    }
+
+    /// In place of any other. `status` is such as `WARNING` or `ERROR`.
+    pub fn set_insight(&self, name: &str, status: &str) {
+        lock(&self.model).plane.insights =
+            vec![json!({"name": name, "insightStatus": {"status": status, "reason": "it was seen"}})];
+    }
+
+    /// The version that the control plane has been asked for, and has yet to reach.
+    pub fn ordered_version(&self) -> Option<String> {
+        let model = lock(&self.model);
+        let update = model.updates.iter().find(|it| it["part"] == "" && it["status"] == "InProgress");
+        update.map(|update| text(&update["request"]["version"]).into())
+    }
+
+    /// Waits for such an order, and either fails it or really restarts the API server at that version.
+    pub async fn serve_upgrade(&self, testbed: &Testbed, succeeds: bool) {
+        testbed.wait_for("an order to upgrade the control plane", async || self.ordered_version().is_some()).await;
+        let version = self.ordered_version().unwrap_or_default();
+        if succeeds {
+            testbed.upgrade_api_server(minor(&version)).await;
+        }
+        let mut model = lock(&self.model);
+        let failure =
+            json!({"status": "Failed", "errors": [{"errorCode": "IpNotAvailable", "errorMessage": "No free IPs"}]});
+        for update in model.updates.iter_mut().filter(|it| it["part"] == "" && it["status"] == "InProgress") {
+            merge(update, if succeeds { json!({"status": "Successful"}) } else { failure.clone() });
+        }
+        if succeeds {
+            model.plane.version = version;
+        }
+    }
+}

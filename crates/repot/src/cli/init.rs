@@ -1,0 +1,100 @@
+//! `repot init`.
+
+use std::collections::BTreeSet;
+
+use clap::Args;
+use repot_api::Name;
+use repot_core::model::Version;
+use repot_core::world::World;
+use serde_json::json;
+
+use super::{Connection, Failure, output, program};
+
+const EKS_ADDONS: [&str; 5] = ["vpc-cni", "kube-proxy", "coredns", "aws-ebs-csi-driver", "eks-pod-identity-agent"];
+
+/// Look at the cluster, and print a first Upgrade for it
+#[derive(Args)]
+#[command(after_help = "Example:\n  repot init --to 1.34 > upgrade.yaml && repot plan -f upgrade.yaml")]
+pub struct Init {
+    /// The Kubernetes version to go to, such as 1.34
+    #[arg(long, value_name = "VERSION", value_parser = version)]
+    to: Version,
+}
+
+fn version(text: &str) -> Result<Version, &'static str> {
+    Version::parse(text).filter(|it| it.major == 1 && it.to_string() == text).ok_or("write a version such as 1.34")
+}
+
+impl Init {
+    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
+        let cluster = connection.connect().await?;
+        let world = cluster.read_world().await?;
+        if let Some(current) = world.server_version.filter(|current| *current > self.to) {
+            return Err(Failure::Invalid(format!(
+                "the cluster is at {current}, and repot does not go back to {}",
+                self.to
+            )));
+        }
+        output::text(&draft(&world, cluster.context.as_deref().unwrap_or_default(), self.to))?;
+        output::note(format!(
+            "Read it, fill in what is in CAPITALS, and rehearse it with `{} plan -f FILE`.",
+            program()
+        ));
+        Ok(())
+    }
+}
+
+/// The provider and the cluster come from the nodes' labels, and from the name that each provider's tool gives a context.
+fn draft(world: &World, context: &str, to: Version) -> String {
+    let values = |key: &str| -> BTreeSet<&Name> { world.nodes().filter_map(|node| node.labels.get(key)).collect() };
+    let first = |key: &str| values(key).first().map(|value| value.as_str());
+    let (eks, gke) = (values("eks.amazonaws.com/nodegroup"), values("cloud.google.com/gke-nodepool"));
+    let steps = if !eks.is_empty() {
+        let cluster = context.split_once(":cluster/").map(|(_, name)| name).or(first("alpha.eksctl.io/cluster-name"));
+        let region = first("topology.kubernetes.io/region").unwrap_or("REGION");
+        let home = format!("region: {}, cluster: {}", json!(region), json!(cluster.unwrap_or("CLUSTER")));
+        let addon = |name| {
+            format!(
+                "    - name: {name}\n      perHop: true\n      after: [control-plane]\n      addon: {{eks: {{{home}}}, name: {name}, onlyIfInstalled: true}}\n"
+            )
+        };
+        plane("eks", &home)
+            + &EKS_ADDONS.map(addon).concat()
+            + &nodes("eksNodeGroup", &home, &eks, &EKS_ADDONS.join(", "), to)
+    } else if !gke.is_empty() {
+        let parts: Vec<&str> = context.split('_').collect();
+        let [project, location, cluster] = match parts[..] {
+            ["gke", project, location, cluster] => [project, location, cluster],
+            _ => ["PROJECT", "LOCATION", "CLUSTER"],
+        };
+        let home = format!("project: {}, location: {}, cluster: {}", json!(project), json!(location), json!(cluster));
+        plane("gke", &home) + &nodes("gkeNodePool", &home, &gke, "control-plane", to)
+    } else {
+        format!(
+            "    - name: control-plane\n      approval:\n        message: Upgrade the control plane to {to}, and add the new nodes with the label version={to}\n    \
+             - name: nodes\n      after: [control-plane]\n      nodes:\n        pools:\n          \
+             - from: {{selector: \"version!={to},!node-role.kubernetes.io/control-plane\"}}\n            to: {{selector: version={to}}}\n"
+        )
+    };
+    let name = to.to_string().replace('.', "-");
+    format!(
+        "apiVersion: repot.dev/v1alpha1\nkind: Upgrade\nmetadata: {{name: to-{name}}}\nspec:\n  version: \"{to}\"\n  steps:\n{steps}"
+    )
+}
+
+fn plane(provider: &str, home: &str) -> String {
+    format!("    - name: control-plane\n      perHop: true\n      controlPlane: {{{provider}: {{{home}}}}}\n")
+}
+
+fn nodes(kind: &str, home: &str, pools: &BTreeSet<&Name>, after: &str, to: Version) -> String {
+    let pool = |name: &&Name| {
+        format!(
+            "          - from: {{{kind}: {{{home}, name: {}}}}}\n            to: {{version: \"{to}\"}}\n",
+            json!(name)
+        )
+    };
+    let pools: String = pools.iter().map(pool).collect();
+    format!(
+        "    - name: nodes\n      perHop: true\n      after: [{after}]\n      nodes:\n        # Only the pools that have nodes now are listed.\n        pools:\n{pools}"
+    )
+}

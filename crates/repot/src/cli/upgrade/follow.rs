@@ -1,0 +1,149 @@
+//! Following a stored Upgrade to its end, with a line for each change of a step.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::StreamExt;
+use kube::runtime::watcher::Event;
+use repot_api::upgrade::{StepState, UpgradePhase};
+use repot_api::{Name, ObjectRef, Reason, Span};
+
+use super::words;
+use crate::api::Api;
+use crate::cli::drive::{Halt, halt};
+use crate::cli::{Failure, output, program, progress};
+use crate::controller::Controller;
+use crate::lease::{self, Lease};
+use crate::observe::Observer;
+use crate::upgrade::store::{self, Stored};
+
+#[derive(Default)]
+struct Narrator {
+    steps: BTreeMap<Name, String>,
+    waits: BTreeSet<(Reason, ObjectRef)>,
+    is_paused: bool,
+}
+
+impl Narrator {
+    fn news(&mut self, stored: &Stored) -> Vec<String> {
+        let mut lines = Vec::new();
+        for step in stored.steps().iter().filter(|step| step.state != StepState::Pending) {
+            let line = words::step(step);
+            lines.extend((self.steps.insert(step.name.clone(), line.clone()).as_ref() != Some(&line)).then_some(line));
+        }
+        let is_paused = stored.status.as_ref().is_some_and(|status| status.phase == UpgradePhase::Paused);
+        if !std::mem::replace(&mut self.is_paused, is_paused) && is_paused {
+            lines.push(format!("The upgrade is paused until `{} resume {}`.", program(), stored.name));
+        }
+        // Only a person ends these.
+        for finding in stored.status.iter().flat_map(|status| &status.waits).map(|wait| &wait.finding) {
+            let needs_someone = finding.reason.blocks() || finding.reason == Reason::ApprovalNeeded;
+            if needs_someone && self.waits.insert((finding.reason, finding.object.clone())) {
+                lines.extend(progress::finding(finding, None));
+            }
+        }
+        lines
+    }
+}
+
+/// Keeps `stored` current, and hands each version to `show`, until it has ended.
+async fn follow(
+    api: &Api,
+    stored: &mut Stored,
+    mut show: impl FnMut(&Stored) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let (mut events, mut is_listed) = (std::pin::pin!(store::follow(api, Some(&stored.name))), false);
+    let (gone, mut trouble) = (format!("the upgrade {} was deleted or replaced meanwhile", stored.name), String::new());
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Init) => is_listed = false,
+            Ok(Event::Apply(seen) | Event::InitApply(seen)) if seen.uid == stored.uid => {
+                is_listed = true;
+                if seen.generation >= stored.generation {
+                    *stored = seen;
+                    show(stored)?;
+                }
+                if stored.has_ended() {
+                    return Ok(());
+                }
+            }
+            Ok(Event::InitDone) if is_listed => trouble.clear(),
+            Ok(_) => break,
+            Err(error) if error.to_string() == trouble => {}
+            Err(error) => {
+                trouble = error.to_string();
+                output::note(format!("Waiting: {trouble}."));
+            }
+        }
+    }
+    Err(Failure::Failed(gone))
+}
+
+/// `repot status --watch`.
+pub async fn watch(api: &Api, mut stored: Stored, as_json: bool) -> Result<(), Failure> {
+    let mut narrator = Narrator::default();
+    let show = |stored: &Stored| match as_json {
+        true => output::json(&stored.object),
+        false => narrator.news(stored).iter().try_for_each(|line| output::text(&format!("{line}\n"))),
+    };
+    follow(api, &mut stored, show).await
+}
+
+/// Drives it whenever this process holds the Lease. Returns it as it has ended.
+pub async fn see_through(
+    api: Api,
+    observer: Observer,
+    lease: Lease,
+    mut stored: Stored,
+    timeout: Option<Span>,
+) -> Result<Stored, Failure> {
+    let (name, halt, mut narrator) = (stored.name.clone(), halt(timeout)?, Narrator::default());
+    let mut controller = Controller::new(api.clone(), observer, lease);
+    controller.drive_upgrade(&name);
+    let engine = async {
+        let mut said = None;
+        loop {
+            controller.turn().await;
+            let notice = notice(&controller, &name);
+            notice.iter().filter(|_| notice != said).for_each(output::note);
+            said = notice;
+        }
+    };
+    let show = |stored: &Stored| {
+        narrator.news(stored).iter().for_each(output::note);
+        Ok(())
+    };
+    let ending = tokio::select! {
+        result = follow(&api, &mut stored, show) => Ok(result),
+        halt = halt => Err(halt),
+        never = engine => never,
+    };
+    controller.stop().await;
+    let (repot, status) = (program(), stored.status.clone().unwrap_or_default());
+    let next = format!(
+        "The upgrade is kept as it stands. Resume it with `{repot} run --name {name}`, or end it with `{repot} abort {name}`."
+    );
+    match ending {
+        Ok(result) => result.map(|()| stored),
+        Err(Halt::OutOfTime) => {
+            output::note(words::in_full(&name, &status));
+            Err(Failure::Blocked(format!("Out of time. {next}")))
+        }
+        Err(_) => Err(Failure::Blocked(format!("Interrupted. {next}"))),
+    }
+}
+
+fn notice(controller: &Controller, name: &Name) -> Option<String> {
+    let rival = || {
+        let holder = controller.rival()?.holder;
+        Some(match holder.drives(&lease::upgrade_claim(name), None) {
+            true => format!(
+                "{} holds the Lease for the upgrade; this process takes over if it leaves or dies.",
+                holder.identity
+            ),
+            false => {
+                format!("{} holds the Lease for other work; the upgrade goes on when it has left.", holder.identity)
+            }
+        })
+    };
+    controller.trouble().map(|trouble| format!("Waiting: {trouble}.")).or_else(rival)
+}

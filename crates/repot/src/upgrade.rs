@@ -1,0 +1,75 @@
+//! Carrying out Upgrades. When a step runs is `repot_core::graph`'s to say.
+
+pub mod action;
+mod driver;
+pub mod preview;
+pub mod sources;
+pub mod store;
+mod template;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use kube::runtime::watcher::Event;
+use repot_api::Name;
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::api::Api;
+use crate::lease::Tenure;
+use action::Site;
+
+/// Drives Upgrades until it is dropped.
+pub struct Upgrades {
+    trouble: watch::Receiver<Option<String>>,
+    _task: JoinSet<()>,
+}
+
+struct Driven {
+    uid: Name,
+    generation: watch::Sender<i64>,
+    task: AbortHandle,
+}
+
+impl Upgrades {
+    /// `only` names the one to drive, and `None` means all. `holder` is this process's name on the Lease.
+    pub fn start(api: Api, tenure: Tenure, holder: Name, only: Option<Name>) -> Self {
+        let ((report, trouble), mut task) = (watch::channel(None), JoinSet::new());
+        task.spawn(supervise(Arc::new(Site::new(api, Some((tenure, holder)))), only, report));
+        Self { trouble, _task: task }
+    }
+
+    /// Why a status cannot be stored.
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.borrow().clone()
+    }
+}
+
+async fn supervise(site: Arc<Site>, only: Option<Name>, trouble: watch::Sender<Option<String>>) {
+    let mut events = std::pin::pin!(store::follow(&site.api, only.as_ref()));
+    let (mut driven, mut tasks) = (BTreeMap::<Name, Driven>::new(), JoinSet::new());
+    while let Some(event) = events.next().await {
+        while let Some(result) = tasks.try_join_next() {
+            if let Some(panic) = result.err().and_then(|error| error.try_into_panic().ok()) {
+                std::panic::resume_unwind(panic);
+            }
+        }
+        let (stored, is_gone) = match event {
+            Ok(Event::Apply(stored) | Event::InitApply(stored)) => (stored, false),
+            Ok(Event::Delete(stored)) => (stored, true),
+            _ => continue,
+        };
+        if driven.get(&stored.name).is_some_and(|it| is_gone || it.uid != stored.uid) {
+            driven.remove(&stored.name).inspect(|it| it.task.abort());
+        }
+        if let Some(known) = driven.get(&stored.name) {
+            known.generation.send_if_modified(|it| std::mem::replace(it, stored.generation) != stored.generation);
+        } else if !is_gone && !stored.has_ended() {
+            let (generation, changes) = watch::channel(stored.generation);
+            let (name, uid) = (stored.name.clone(), stored.uid.clone());
+            let task = tasks.spawn(driver::drive(site.clone(), stored, changes, trouble.clone()));
+            driven.insert(name, Driven { uid, generation, task });
+        }
+    }
+}

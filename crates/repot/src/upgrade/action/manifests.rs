@@ -1,0 +1,148 @@
+//! `manifests`: applies objects on the server, and waits until they are healthy.
+
+mod trial;
+
+use std::collections::VecDeque;
+
+use futures::future::BoxFuture;
+use repot_api::upgrade::{Manifests, StepState};
+use repot_core::graph::Report;
+use repot_core::graph::health::{self, Health};
+use repot_core::graph::objects::{self, reference, text};
+use repot_core::prose::count;
+use serde_json::Value;
+use trial::{Located, Verdict};
+
+use super::{Action, Context, Fault, Look, Outlook, Preview, Site, done, not_ready};
+use crate::api::Manner;
+use crate::upgrade::{sources, template};
+pub(super) use trial::try_out;
+
+pub struct Apply {
+    source: Manifests,
+    /// `None` until they have been read.
+    to_apply: Option<VecDeque<Value>>,
+    applied: Vec<Located>,
+    /// How many of those have been seen healthy.
+    healthy: usize,
+    written: usize,
+    has_waited: bool,
+}
+
+/// Whether any of its workloads exists, or for a component with none, any of its objects.
+async fn is_installed(site: &Site, objects: &[Value], source: &Manifests) -> Result<bool, Fault> {
+    let has_workloads = objects.iter().any(objects::is_workload);
+    for object in objects.iter().filter(|object| !has_workloads || objects::is_workload(object)) {
+        match Located::find(site, object, source).await {
+            Ok(located) if site.api.find(&located.path).await?.is_some() => return Ok(true),
+            Err(error) if error.code() != Some(404) => return Err(error.into()),
+            _ => {}
+        }
+    }
+    Ok(false)
+}
+
+const NOT_INSTALLED: &str = "it is not installed";
+
+impl Apply {
+    pub fn new(source: &Manifests) -> Self {
+        Self { source: source.clone(), to_apply: None, applied: Vec::new(), healthy: 0, written: 0, has_waited: false }
+    }
+
+    async fn write(&mut self, site: &Site, object: &Value) -> Result<(), Fault> {
+        let located = Located::find(site, object, &self.source).await?;
+        match located.judge(site, &self.source).await? {
+            Verdict::Same => {}
+            Verdict::Owned(keeper, conflict) => return Err(Fault::Permanent(format!("{keeper} owns it: {conflict}"))),
+            verdict => {
+                let force = matches!(verdict, Verdict::Changes { taken_from: Some(_), .. });
+                site.may_write()?;
+                site.api.apply(&located.path, &located.object, Manner { dry_run: false, force }).await?;
+                self.written += 1;
+            }
+        }
+        self.applied.push(located);
+        Ok(())
+    }
+
+    /// The first of the applied objects that is not healthy.
+    async fn laggard(&mut self, site: &Site) -> Result<Option<Report>, Fault> {
+        while let Some(Located { path, object }) = self.applied.get(self.healthy) {
+            match site.api.object(path).await?.as_ref().map(health::of) {
+                Some(Health::Current) => self.healthy += 1,
+                Some(Health::InProgress(why)) => {
+                    self.has_waited = true;
+                    return Ok(Some(not_ready(reference(object), why)));
+                }
+                Some(Health::Failed(why)) => return Err(Fault::Permanent(why).about(&reference(object))),
+                None if text(object, "/kind") == "Job" && !object["spec"]["ttlSecondsAfterFinished"].is_null() => {
+                    let why = "it was removed before repot saw how it ended: raise ttlSecondsAfterFinished";
+                    return Err(Fault::Permanent(why.into()).about(&reference(object)));
+                }
+                None => return Err(Fault::Permanent("something deleted it".into()).about(&reference(object))),
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Action for Apply {
+    fn preview<'a>(&'a mut self, outlook: &'a mut Outlook) -> BoxFuture<'a, Result<Preview, Fault>> {
+        Box::pin(async move {
+            let texts = match (outlook.files.get(&outlook.graph.origins[outlook.index].written), &outlook.site) {
+                (Some(texts), _) => texts.clone(),
+                (None, None) if self.source.inline.is_none() => return Ok(Preview::unseen()),
+                (None, site) => {
+                    match sources::read(site.as_ref().map(|site| &site.api), &outlook.name, &self.source).await {
+                        Err(Fault::Passing(why)) if self.source.stored.is_none() && outlook.follows_other_work() => {
+                            return Ok(Preview {
+                                not_checked: vec![why],
+                                ..Preview::saying("applies what is yet to come", Preview::GUESS)
+                            });
+                        }
+                        result => result?,
+                    }
+                }
+            };
+            let objects = template::objects(texts, &outlook.graph, outlook.index, outlook.server_version())?;
+            if let Some(site) = outlook.site.as_ref().filter(|_| self.source.only_if_installed)
+                && !is_installed(site, &objects, &self.source).await?
+            {
+                return Ok(Preview::saying(format!("is skipped, since {NOT_INSTALLED}"), 0));
+            }
+            let preview = try_out(outlook, &objects, &self.source).await?;
+            outlook.brings(objects);
+            Ok(preview)
+        })
+    }
+
+    fn advance<'a>(&'a mut self, context: &'a Context) -> Look<'a> {
+        Box::pin(async move {
+            let site = &*context.site;
+            if self.to_apply.is_none() {
+                let texts = sources::read(Some(&site.api), &context.name, &self.source).await?;
+                let version = template::server_version(&site.api).await?;
+                let objects = template::objects(texts, &context.graph, context.index, version)?;
+                if self.source.only_if_installed && !is_installed(site, &objects, &self.source).await? {
+                    return Ok(Report::Finished(StepState::Skipped, NOT_INSTALLED.into()));
+                }
+                self.to_apply = Some(objects.into());
+            }
+            while let Some(object) = self.to_apply.as_ref().and_then(|all| all.front().cloned()) {
+                // Definitions must be Established before their objects come.
+                let follows_definitions =
+                    objects::rank(&object) > 1 && self.applied.last().is_some_and(|it| objects::rank(&it.object) == 1);
+                if follows_definitions && let Some(report) = self.laggard(site).await? {
+                    return Ok(report);
+                }
+                self.write(site, &object).await.map_err(|fault| fault.about(&reference(&object)))?;
+                self.to_apply.as_mut().and_then(VecDeque::pop_front);
+            }
+            Ok(match self.laggard(site).await? {
+                Some(report) => report,
+                None if self.written == 0 && !self.has_waited => Report::Finished(StepState::UpToDate, String::new()),
+                None => done(format!("{} of {} changed", self.written, count(self.applied.len(), "object"))),
+            })
+        })
+    }
+}

@@ -1,0 +1,143 @@
+//! What applying an object would do, by the server's own dry run.
+
+use repot_api::upgrade::Manifests;
+use repot_api::{Finding, Reason};
+use repot_core::graph::objects::{self, reference, text};
+use repot_core::prose::{count, list};
+use serde_json::{Value, json};
+
+use crate::api::{CallError, Manner};
+use crate::upgrade::action::{Fault, Site};
+use crate::upgrade::preview::{Change, Effect, Outlook, Preview};
+
+/// An object with the namespace that it will have, and its path.
+pub struct Located {
+    pub path: String,
+    pub object: Value,
+}
+
+pub enum Verdict {
+    Same,
+    New,
+    Changes {
+        fields: Vec<String>,
+        taken_from: Option<String>,
+    },
+    /// With the tool that owns a field, and the server's words.
+    Owned(String, String),
+}
+
+impl Located {
+    pub async fn find(site: &Site, object: &Value, source: &Manifests) -> Result<Self, CallError> {
+        let (version, own) = (text(object, "/apiVersion"), text(object, "/metadata/namespace"));
+        let resource = site.discovery.find(&site.api, version, text(object, "/kind")).await?;
+        let namespace = if own.is_empty() { source.namespace.as_deref().unwrap_or("default") } else { own };
+        let (path, mut object) = (resource.path(version, namespace, text(object, "/metadata/name")), object.clone());
+        if let Some(metadata) = object["metadata"].as_object_mut() {
+            metadata.remove("namespace");
+            metadata.extend(resource.namespaced.then(|| ("namespace".into(), json!(namespace))));
+        }
+        Ok(Self { path, object })
+    }
+
+    pub async fn judge(&self, site: &Site, source: &Manifests) -> Result<Verdict, CallError> {
+        let live = site.api.object(&self.path).await?;
+        let dry_run = |force| site.api.apply(&self.path, &self.object, Manner { dry_run: true, force });
+        let (after, taken_from) = match (dry_run(false).await, &live) {
+            (Err(CallError::Answered { code: 409, message }), Some(live)) if !objects::rivals(&message).is_empty() => {
+                let rivals = objects::rivals(&message);
+                if let Some(keeper) = objects::keeper(live, &rivals).filter(|_| !source.force) {
+                    return Ok(Verdict::Owned(keeper, message));
+                }
+                (dry_run(true).await?, Some(list(rivals)))
+            }
+            (result, _) => (result?, None),
+        };
+        Ok(match live.map(|live| objects::changed_fields(&live, &after)) {
+            None => Verdict::New,
+            Some(fields) if fields.is_empty() => Verdict::Same,
+            Some(fields) => Verdict::Changes { fields, taken_from },
+        })
+    }
+}
+
+/// Dry-runs the objects of one step.
+pub async fn try_out(outlook: &Outlook, all: &[Value], source: &Manifests) -> Result<Preview, Fault> {
+    let Some(site) = &outlook.site else { return Ok(Preview::unseen()) };
+    let mut preview = Preview::default();
+    for object in all {
+        let located = Located::find(site, object, source).await;
+        let verdict = match &located {
+            Ok(located) => located.judge(site, source).await,
+            Err(error) => Err(error.clone()),
+        };
+        let object = located.as_ref().map_or(object, |located| &located.object);
+        let finding = |reason, message: String, fix: &str| Finding::new(reason, reference(object), message, fix);
+        let mut change = |effect, fields| preview.changes.push(Change { object: reference(object), effect, fields });
+        match verdict {
+            Ok(Verdict::Same) => {}
+            Ok(Verdict::New) => change(Effect::Create, Vec::new()),
+            Ok(Verdict::Changes { fields, taken_from }) => {
+                change(Effect::Change, fields);
+                let message = |rivals| format!("it changes fields that {rivals} set");
+                let warning =
+                    |rivals| finding(Reason::TakesOver, message(rivals), "check that they were not set on purpose");
+                preview.warnings.extend(taken_from.map(warning));
+            }
+            Ok(Verdict::Owned(keeper, conflict)) => {
+                let fix = "change it there and use a `wait` step, leave the field out, or set `force: true`";
+                preview.blockers.push(finding(Reason::OwnedElsewhere, format!("{keeper} owns it: {conflict}"), fix));
+            }
+            Err(error) => {
+                let (why, is_absent) = (error.to_string(), error.code() == Some(404));
+                let is_coming = |other: &Value| {
+                    objects::rests_on(object, other) && (is_absent || objects::defines(other).is_some())
+                };
+                // A controller may define a kind or make a namespace once it runs.
+                let may_come = (located.is_ok() || !objects::is_built_in(objects::group_and_kind(object).0))
+                    && (outlook.follows_other_work() || (located.is_err() && all.len() > 1));
+                match Fault::from(error.clone()) {
+                    _ if all.iter().chain(outlook.brought()).any(is_coming) => change(Effect::Deferred, Vec::new()),
+                    _ if is_absent && may_come => {
+                        change(Effect::Deferred, Vec::new());
+                        let fix = "none, if something before it brings that";
+                        preview.warnings.push(finding(Reason::Missing, why, fix));
+                    }
+                    _ if is_absent => {
+                        let fix = "correct it, or put the step after the one that brings that";
+                        preview.blockers.push(finding(Reason::Missing, why, fix));
+                    }
+                    Fault::Passing(why) if error.code().is_none() => return Err(Fault::Passing(why)),
+                    Fault::Passing(why) => {
+                        change(Effect::Deferred, Vec::new());
+                        preview.not_checked.push(format!("{}, whose dry run failed: {why}", reference(object)));
+                    }
+                    _ if why.contains("storedVersions") => {
+                        let fix = "migrate its objects to a version that stays, then take the old one out of status.storedVersions";
+                        preview.blockers.push(finding(Reason::Rejected, why, fix));
+                    }
+                    _ if why.contains("immutable") || why.contains("may not change") => {
+                        preview.blockers.push(finding(
+                            Reason::Rejected,
+                            why,
+                            "keep that field, or delete the object first",
+                        ));
+                    }
+                    _ if why.contains("cannot patch")
+                        || why.contains("cannot get")
+                        || why.contains("cannot create") =>
+                    {
+                        preview.blockers.push(finding(Reason::PermissionMissing, why, "grant that permission"));
+                    }
+                    _ => preview.blockers.push(finding(Reason::Rejected, why, "correct the manifest")),
+                }
+            }
+        }
+    }
+    (preview.summary, preview.seconds) = match (preview.changes.len(), preview.blockers.len()) {
+        (0, 0) => ("is up to date".into(), 0),
+        (changes, 0) => (format!("changes {changes} of {}", count(all.len(), "object")), Preview::GUESS),
+        _ => ("is blocked".into(), Preview::GUESS),
+    };
+    Ok(preview)
+}

@@ -1,0 +1,203 @@
+//! `nodes`: a NodeMigration as a child. The engine drives it as it does any run that is handed to the Lease's holder.
+
+use futures::future::BoxFuture;
+use repot_api::marks::DRIVER;
+use repot_api::migration::{NodeMigration, NodeMigrationSpec, Phase};
+use repot_api::upgrade::{STARTED_ANNOTATION, StepState};
+use repot_api::{Finding, Name, Reason};
+use repot_core::graph::{Report, child_name};
+use repot_core::model::{Kind, Object, Version};
+use repot_core::prose::count;
+use repot_core::wire;
+use repot_sim::{PoolAction, Scenario, rehearse};
+use serde_json::{Value, json};
+
+use super::{Action, Context, Fault, Look, Outlook, Preview, done};
+use crate::access;
+use crate::api::{CallError, Verb, kind_path, parse};
+use crate::cluster::ClusterError;
+use crate::controller::has_ended;
+use crate::probe::rehearse_live;
+use crate::runs::{self, Stored};
+
+/// On a child that its Upgrade paused, and may therefore resume. A person's own pause is left alone.
+const HELD: &str = "repot.dev/paused-by-upgrade";
+
+pub struct Migrate(pub NodeMigrationSpec);
+
+fn passing(error: ClusterError) -> Fault {
+    Fault::Passing(error.to_string())
+}
+
+fn name(context: &Context) -> Name {
+    child_name(&context.name, &context.step().name)
+}
+
+async fn child(context: &Context) -> Result<Option<Stored>, Fault> {
+    let Some(json) = context.site.api.find(&runs::path(&name(context))).await? else { return Ok(None) };
+    let Ok(Object::Migration(run)) = wire::decode(Kind::NodeMigration, &json) else {
+        return Err(CallError::garbled("its NodeMigration").into());
+    };
+    let object: Value = parse(&json)?;
+    let own = context.metadata("");
+    let is_same = |pointer: &str| object["metadata"].pointer(pointer) == own.pointer(pointer);
+    if !is_same("/ownerReferences/0/uid") || !is_same("/labels/repot.dev~1step") {
+        return Err(Fault::Permanent(format!("the NodeMigration {} is not this step's: rename one of them", run.name)));
+    }
+    Ok(Some(Stored { run, object }))
+}
+
+/// Makes this process its driver, and passes a pause or an abort on.
+async fn steer(context: &Context, Stored { run, object }: &Stored, pause: bool, abort: bool) -> Result<(), CallError> {
+    let mut annotations = json!({DRIVER: context.site.may_write()?, STARTED_ANNOTATION: context.started});
+    let (mut spec, marks) = (json!({}), &object["metadata"]["annotations"]);
+    if abort {
+        spec["abort"] = json!(true);
+    } else if pause && object["spec"]["paused"] != true {
+        (spec["paused"], annotations[HELD]) = (json!(true), json!("true"));
+    } else if !pause && marks[HELD].is_string() {
+        (spec["paused"], annotations[HELD]) = (Value::Null, Value::Null);
+    }
+    let differs =
+        |wanted: &Value, found: &Value| wanted.as_object().into_iter().flatten().any(|(key, it)| found[key] != *it);
+    if differs(&annotations, marks) || differs(&spec, &object["spec"]) {
+        let patch = json!({"metadata": {"uid": run.uid, "annotations": annotations}, "spec": spec});
+        context.site.api.write(Verb::MergePatch, &runs::path(&run.name), &patch).await?;
+    }
+    Ok(())
+}
+
+fn progress(Stored { run, .. }: &Stored) -> Report {
+    let status = &run.status;
+    let moved = if status.progress.is_empty() { String::new() } else { format!(", {} pods moved", status.progress) };
+    let waits = status.waits.iter().map(|wait| wait.finding.clone()).collect();
+    Report::Waiting(format!("NodeMigration {} is {}{moved}", run.name, status.phase), waits)
+}
+
+impl Migrate {
+    async fn create(&self, context: &Context) -> Result<Report, Fault> {
+        let mut object = json!(NodeMigration::new(&name(context), self.0.clone()));
+        object["metadata"] = context.metadata(&name(context));
+        object["metadata"]["annotations"] =
+            json!({DRIVER: context.site.may_write()?, STARTED_ANNOTATION: context.started});
+        if !context.graph.spec.paused {
+            context.site.api.write(Verb::Create, &kind_path(Kind::NodeMigration, ""), &object).await?;
+        }
+        Ok(Report::Waiting(format!("NodeMigration {} is {}", name(context), Phase::Pending), Vec::new()))
+    }
+
+    /// For the child of an earlier start of the step. Returns `None` if it goes on.
+    async fn inherit(&self, context: &Context, Stored { run, .. }: &Stored) -> Result<Option<Report>, Fault> {
+        let (api, has_same_pools) = (&context.site.api, run.spec.as_ref().is_ok_and(|it| it.pools == self.0.pools));
+        context.site.may_write()?;
+        match (has_ended(run), run.status.phase) {
+            (true, Phase::Done) if has_same_pools => {
+                Ok(Some(Report::Finished(StepState::UpToDate, format!("NodeMigration {} is done already", run.name))))
+            }
+            (false, _) if has_same_pools => runs::update(api, run, &self.0).await.map(|_| None).map_err(passing),
+            (false, phase) if phase != Phase::Blocked || run.status.started_at.is_some() => Err(Fault::Permanent(
+                format!("the NodeMigration {} is under way between other pools: abort it", run.name),
+            )),
+            _ => {
+                runs::delete(api, run).await.map_err(passing)?;
+                self.create(context).await.map(Some)
+            }
+        }
+    }
+}
+
+impl Action for Migrate {
+    fn preview<'a>(&'a mut self, outlook: &'a mut Outlook) -> BoxFuture<'a, Result<Preview, Fault>> {
+        Box::pin(async move {
+            if outlook.graph.origins[outlook.index].previous.is_some_and(|it| outlook.is_after(it)) {
+                let not_checked = vec!["the moves of later hops, which are rehearsed when their turn comes".into()];
+                let seconds = outlook.longest_move;
+                return Ok(Preview { not_checked, ..Preview::saying("replaces the pools of the hop before", seconds) });
+            }
+            let (name, mut world) = (child_name(&outlook.name, &outlook.step().name), outlook.world.clone());
+            world.server_version = outlook.server_version();
+            let mut rehearsal = match &outlook.site {
+                None => rehearse(world, &name, &self.0, Scenario::at(outlook.now)),
+                Some(site) => {
+                    let cluster = site.api.cluster();
+                    let (rehearsal, resolved) =
+                        rehearse_live(cluster, world, &name, &self.0, None).await.map_err(passing)?;
+                    outlook.needs.extend(access::needs(&outlook.world, &resolved, cluster.inside));
+                    rehearsal
+                }
+            };
+            outlook.longest_move = outlook.longest_move.max(rehearsal.estimate_seconds);
+            // A provider judges the skew by the control plane as it is now.
+            let is_raised = |pair: &repot_api::migration::PoolPair| {
+                pair.to.version.as_deref().and_then(Version::parse) <= outlook.server_version()
+            };
+            if outlook.server_version() != outlook.world.server_version
+                && self.0.has_cloud_pools()
+                && self.0.pools.iter().all(is_raised)
+            {
+                rehearsal.blockers.retain(|blocker| blocker.reason != Reason::VersionSkew);
+                rehearsal.not_checked.push(
+                    "the providers' own rules on the new nodes' version, which need the new control plane".into(),
+                );
+            }
+            if outlook.graph.origins.iter().any(|origin| origin.previous == Some(outlook.index)) {
+                let (why, fix) = (
+                    "it would be kept, and then be in the way of the next hop",
+                    "set retire.deleteOwned, or go one minor at a time",
+                );
+                let kept = rehearsal.pools.iter().filter(|pool| pool.action == PoolAction::ReplaceAndKeep);
+                rehearsal
+                    .blockers
+                    .extend(kept.map(|it| Finding::new(Reason::OwnedElsewhere, it.pool.clone(), why, fix)));
+            }
+            // An earlier step may bring the pool, and in a run that is under way a blocker is only a wait.
+            let is_early = |it: &Finding| matches!(it.reason, Reason::NoMatchingNodes | Reason::NoMatchingPool);
+            let may_pass = |it: &mut Finding| rehearsal.resumes || (is_early(it) && outlook.follows_other_work());
+            let passing: Vec<Finding> = rehearsal.blockers.extract_if(.., may_pass).collect();
+            let pools = rehearsal.pools.iter().filter(|pool| pool.clone.is_some()).count();
+            let replaced = if pools > 0 { format!(" and replaces {}", count(pools, "pool")) } else { String::new() };
+            Ok(Preview {
+                summary: format!("moves {}{replaced}", count(rehearsal.moves.len(), "pod")),
+                seconds: rehearsal.estimate_seconds,
+                blockers: rehearsal.blockers.clone(),
+                warnings: passing.into_iter().chain(rehearsal.warnings.clone()).collect(),
+                not_checked: rehearsal.not_checked.clone(),
+                rehearsal: Some(Box::new(rehearsal)),
+                ..Preview::default()
+            })
+        })
+    }
+
+    fn advance<'a>(&'a mut self, context: &'a Context) -> Look<'a> {
+        Box::pin(async move {
+            let Some(child) = child(context).await? else { return self.create(context).await };
+            let (run, is_of_this_start) =
+                (&child.run, child.object["metadata"]["annotations"][STARTED_ANNOTATION] == json!(context.started));
+            if !is_of_this_start && let Some(report) = self.inherit(context, &child).await? {
+                return Ok(report);
+            }
+            match run.status.phase {
+                _ if !has_ended(run) => {
+                    steer(context, &child, context.graph.spec.paused, false).await?;
+                    Ok(progress(&child))
+                }
+                Phase::Done => {
+                    Ok(done(format!("NodeMigration {} is Done, {} pods moved", run.name, run.status.progress)))
+                }
+                phase => Err(Fault::Permanent(format!("NodeMigration {} has ended as {phase}", run.name))),
+            }
+        })
+    }
+
+    /// Running out of time is no reason to undo anything, so the child is only paused then.
+    fn stop<'a>(&'a mut self, context: &'a Context, is_abort: bool) -> Look<'a> {
+        Box::pin(async move {
+            let Some(child) = child(context).await? else { return Ok(done("")) };
+            if has_ended(&child.run) {
+                return Ok(done(format!("NodeMigration {} is {}", child.run.name, child.run.status.phase)));
+            }
+            steer(context, &child, true, is_abort).await?;
+            Ok(if is_abort { progress(&child) } else { done(format!("NodeMigration {} is paused", child.run.name)) })
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! The loop of one Upgrade: decide, store, and only then act.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::OptionFuture;
+use repot_api::upgrade::{UpgradePhase, UpgradeStatus};
+use repot_api::{Name, Time};
+use repot_core::graph::{Call, Graph, Order, Report, Scheduler, refusal};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, sleep_until};
+
+use super::action::{self, Action, Context, Fault, Site};
+use super::store::{self, Stored};
+use crate::api::CallError;
+use crate::clock::Clock;
+
+const AFTER_AN_ERROR: Duration = Duration::from_millis(500);
+
+/// An action between two looks, with the start of its step that it belongs to.
+struct Kept {
+    start: (String, Time),
+    action: Box<dyn Action>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Setback {
+    #[error(transparent)]
+    Storing(#[from] CallError),
+    #[error(transparent)]
+    Releasing(#[from] Fault),
+}
+
+struct Driver {
+    site: Arc<Site>,
+    clock: Clock,
+    stored: Arc<Stored>,
+    graph: Result<Arc<Graph>, String>,
+    scheduler: Scheduler,
+    resting: BTreeMap<Name, Kept>,
+    looks: JoinSet<(Name, Call, Report, Kept)>,
+}
+
+/// `changes` tells of each new generation. It returns when the Upgrade is gone.
+pub async fn drive(
+    site: Arc<Site>,
+    seen: Stored,
+    mut changes: watch::Receiver<i64>,
+    trouble: watch::Sender<Option<String>>,
+) {
+    let complain = |error| drop(trouble.send_replace(Some(site.api.explain("store the status", error).to_string())));
+    let reread = async || loop {
+        match store::find(&site.api, &seen.name).await {
+            Ok(found) => return found.filter(|it| it.uid == seen.uid),
+            Err(error) => complain(error),
+        }
+        sleep(AFTER_AN_ERROR).await;
+    };
+    // The watch may be behind the last write of whoever drove it before.
+    let Some(stored) = reread().await else { return };
+    let Some(status) = stored.status.clone() else {
+        return drop(trouble.send_replace(Some(format!("the upgrade {} needs a newer repot", seen.name))));
+    };
+    let (graph, scheduler, (resting, looks)) =
+        (stored.graph().map(Arc::new), Scheduler::resume(status), Default::default());
+    let mut driver = Driver {
+        site: site.clone(),
+        clock: Clock::start(),
+        stored: Arc::new(stored),
+        graph,
+        scheduler,
+        resting,
+        looks,
+    };
+    loop {
+        match driver.decide_and_store().await {
+            Ok(()) => {
+                trouble.send_replace(None);
+                let wake = driver.act().map(|at| sleep_until(driver.clock.instant(at)));
+                tokio::select! {
+                    Some(look) = driver.looks.join_next() => driver.collect(look),
+                    Some(()) = OptionFuture::from(wake) => {}
+                    result = changes.changed() => if result.is_err() { return },
+                }
+                if *changes.borrow() <= driver.stored.generation {
+                    continue;
+                }
+            }
+            Err(Setback::Storing(error)) if error.code() == Some(409) => {}
+            Err(setback) => {
+                match setback {
+                    Setback::Storing(error) => complain(error),
+                    Setback::Releasing(fault) => drop(trouble.send_replace(Some(fault.to_string()))),
+                }
+                sleep(AFTER_AN_ERROR).await;
+            }
+        }
+        let Some(stored) = reread().await else { return };
+        if stored.generation != driver.stored.generation {
+            driver.graph = stored.graph().map(Arc::new);
+        }
+        driver.stored = Arc::new(stored);
+    }
+}
+
+impl Driver {
+    fn context(&self, graph: &Arc<Graph>, index: usize, started: Time) -> Context {
+        let (name, owner) = (self.stored.name.clone(), self.stored.as_owner());
+        Context { site: self.site.clone(), name, owner, graph: graph.clone(), index, started }
+    }
+
+    /// Before the end is stored, so that a crash cannot leave it undone.
+    async fn release(&mut self, status: &UpgradeStatus) -> Result<(), Fault> {
+        let Ok(graph) = &self.graph else { return Ok(()) };
+        for (index, _) in status.steps.iter().enumerate().filter(|(_, record)| record.attempts > 0) {
+            action::of(&graph.spec.steps[index]).release(&self.context(graph, index, self.clock.now())).await?;
+        }
+        Ok(())
+    }
+
+    async fn decide_and_store(&mut self) -> Result<(), Setback> {
+        let (generation, now) = (self.stored.generation, self.clock.now());
+        let status: UpgradeStatus = match &self.graph {
+            Ok(graph) => self.scheduler.advance(graph, generation, now).clone(),
+            Err(why) => refusal(self.stored.status.clone().unwrap_or_default(), generation, why, now),
+        };
+        if self.stored.status.as_ref() != Some(&status) {
+            if matches!(status.phase, UpgradePhase::Done | UpgradePhase::Aborted) {
+                self.release(&status).await?;
+            }
+            self.site.may_write()?;
+            self.stored = Arc::new(store::record(&self.site.api, &self.stored, &status).await?);
+        }
+        Ok(())
+    }
+
+    /// Returns when to decide again.
+    fn act(&mut self) -> Option<Time> {
+        let graph = self.graph.clone().ok()?;
+        let is_under_way =
+            |name: &Name| self.stored.steps().iter().any(|it| it.name == *name && it.state.is_under_way());
+        self.resting.retain(|name, _| is_under_way(name));
+        let (calls, wake) = self.scheduler.calls(&graph, self.clock.now());
+        for call in calls {
+            let (step, start) = (&graph.spec.steps[call.step], (call.fingerprint.clone(), call.started));
+            let kept = self.resting.remove(&step.name).filter(|kept| kept.start == start);
+            let (name, mut kept) =
+                (step.name.clone(), kept.unwrap_or_else(|| Kept { start, action: action::of(step) }));
+            let context = self.context(&graph, call.step, call.started);
+            self.looks.spawn(async move {
+                let look = match call.order {
+                    Order::Advance => kept.action.advance(&context).await,
+                    order => kept.action.stop(&context, order == Order::Abort).await,
+                };
+                (name, call, look.unwrap_or_else(Report::from), kept)
+            });
+        }
+        wake
+    }
+
+    fn collect(&mut self, first: Result<(Name, Call, Report, Kept), tokio::task::JoinError>) {
+        let mut next = Some(first);
+        while let Some(look) = next {
+            // No look is cancelled while its set is read, so an error is a panic.
+            let (name, call, report, kept) = look.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+            self.scheduler.report(&name, &call, report, self.clock.now());
+            self.resting.insert(name, kept);
+            next = self.looks.try_join_next();
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! The plan of an Upgrade: what each step would do, asked in an order in which it could run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use repot_api::upgrade::{Step, StepStatus, Work};
+use repot_api::{Finding, Name, ObjectRef, Reason, Time};
+use repot_core::graph::{Graph, objects};
+use repot_core::model::Version;
+use repot_core::world::World;
+use repot_sim::{PlannedMove, Rehearsal};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::action::{self, Fault, Site};
+use super::sources::Texts;
+use crate::access::Need;
+
+/// What an action has to go by.
+pub struct Outlook {
+    /// `None` on a snapshot.
+    pub site: Option<Site>,
+    pub world: World,
+    pub now: Time,
+    pub name: Name,
+    pub graph: Arc<Graph>,
+    /// By step, the manifests that are not in the cluster yet.
+    pub files: BTreeMap<usize, Texts>,
+    /// The step that is asked.
+    pub index: usize,
+    /// The permissions that no dry run has tried.
+    pub needs: BTreeSet<Need>,
+    /// The estimate for the longest move so far, which stands for those that cannot be rehearsed.
+    pub longest_move: u64,
+    /// The unfinished steps before it.
+    before: BTreeSet<usize>,
+    /// By step, its namespaces and definitions.
+    foundations: BTreeMap<usize, Vec<Value>>,
+}
+
+/// What one step would do.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Preview {
+    pub summary: String,
+    #[serde(rename = "estimateSeconds")]
+    pub seconds: u64,
+    pub changes: Vec<Change>,
+    #[serde(skip)]
+    pub blockers: Vec<Finding>,
+    #[serde(skip)]
+    pub warnings: Vec<Finding>,
+    #[serde(skip)]
+    pub not_checked: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rehearsal: Option<Box<Rehearsal>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Change {
+    pub object: ObjectRef,
+    pub effect: Effect,
+    pub fields: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Effect {
+    Create,
+    Change,
+    /// It cannot be tried before something else has been applied.
+    Deferred,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PlannedStep {
+    pub name: Name,
+    pub action: &'static str,
+    pub after: Vec<Name>,
+    pub finished: bool,
+    #[serde(flatten)]
+    pub preview: Preview,
+}
+
+/// What `repot plan -o json` prints for an Upgrade, so a released format.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    /// Each after those that it depends on.
+    pub steps: Vec<PlannedStep>,
+    pub critical_path: Vec<Name>,
+    pub moves: Vec<PlannedMove>,
+    pub blockers: Vec<Finding>,
+    pub warnings: Vec<Finding>,
+    pub not_checked: Vec<String>,
+    pub estimate_seconds: u64,
+}
+
+impl Preview {
+    /// The seconds that are assumed for a rollout, a wait or a Job.
+    pub const GUESS: u64 = 30;
+
+    pub fn saying(summary: impl Into<String>, seconds: u64) -> Self {
+        Self { summary: summary.into(), seconds, ..Self::default() }
+    }
+
+    pub fn unseen() -> Self {
+        let not_checked = vec!["the steps that only a live cluster can judge".into()];
+        Self { not_checked, ..Self::saying("cannot be tried on a snapshot", Self::GUESS) }
+    }
+}
+
+impl Outlook {
+    pub fn new(
+        site: Option<Site>,
+        world: World,
+        now: Time,
+        name: Name,
+        graph: Arc<Graph>,
+        files: BTreeMap<usize, Texts>,
+    ) -> Self {
+        let (index, needs, longest_move, before, foundations) = Default::default();
+        Self { site, world, now, name, graph, files, index, needs, longest_move, before, foundations }
+    }
+
+    pub fn step(&self) -> &Step {
+        &self.graph.spec.steps[self.index]
+    }
+
+    /// Whether the cluster may look otherwise when the step's turn comes.
+    pub fn follows_other_work(&self) -> bool {
+        !self.before.is_empty()
+    }
+
+    pub fn is_after(&self, step: usize) -> bool {
+        self.before.contains(&step)
+    }
+
+    pub fn follows(&self, holds: impl Fn(&Step) -> bool) -> bool {
+        self.before.iter().any(|step| holds(&self.graph.spec.steps[*step]))
+    }
+
+    /// As it will be when the step's turn comes.
+    pub fn server_version(&self) -> Option<Version> {
+        let planes = self.before.iter().filter(|step| self.graph.spec.steps[**step].control_plane.is_some());
+        let raised = planes.filter_map(|step| Version::parse(self.graph.origins[*step].version.as_ref()?));
+        raised.chain(self.world.server_version).max()
+    }
+
+    pub fn brings(&mut self, mut all: Vec<Value>) {
+        all.retain(|object| objects::rank(object) <= 1);
+        self.foundations.insert(self.index, all);
+    }
+
+    /// The namespaces and definitions of the steps before this one.
+    pub fn brought(&self) -> impl Iterator<Item = &Value> {
+        self.before.iter().filter_map(|step| self.foundations.get(step)).flatten()
+    }
+
+    /// `records` are those of the stored run. An error names its step.
+    pub async fn plan(&mut self, records: &[StepStatus]) -> Result<Plan, Fault> {
+        let (graph, mut plan) =
+            (self.graph.clone(), Plan { blockers: self.downgrade().into_iter().collect(), ..Plan::default() });
+        let finished: BTreeSet<&String> =
+            records.iter().filter(|it| it.state.is_finished()).map(|it| &it.fingerprint).collect();
+        let is_finished = |step: &usize| finished.contains(&graph.fingerprints[*step]);
+        let mut seconds = vec![0; graph.order.len()];
+        for index in graph.order.iter().copied() {
+            let step = &graph.spec.steps[index];
+            (self.index, self.before) =
+                (index, graph.ancestors(index).into_iter().filter(|it| !is_finished(it)).collect());
+            let preview = match is_finished(&index) {
+                true => Preview::saying("is finished", 0),
+                false => self.ask(step).await?,
+            };
+            seconds[index] = preview.seconds;
+            plan.add(step, is_finished(&index), preview);
+        }
+        let (path, estimate) = graph.critical_path(&seconds);
+        (plan.critical_path, plan.estimate_seconds) =
+            (path.iter().map(|it| graph.spec.steps[*it].name.clone()).collect(), estimate);
+        if plan.steps.iter().any(|step| step.preview.seconds > 0 && step.preview.rehearsal.is_none()) {
+            plan.not_checked.push(format!(
+                "the time of a control plane, which the estimate puts at 10m, and of other steps that move no pod, at {}s",
+                Preview::GUESS
+            ));
+        }
+        Ok(plan)
+    }
+
+    async fn ask(&mut self, step: &Step) -> Result<Preview, Fault> {
+        let object = ObjectRef::global("Step", &step.name);
+        match action::of(step).preview(self).await {
+            Err(Fault::Invalid(why)) => Err(Fault::Invalid(format!("step {}: {why}", step.name))),
+            Err(Fault::Passing(why)) => Err(Fault::Passing(format!("step {}: {why}", step.name))),
+            Err(Fault::Permanent(why)) => {
+                let blockers = vec![Finding::new(Reason::Rejected, object, why, "remove the cause, or the step")];
+                Ok(Preview { blockers, ..Preview::saying("is blocked", 0) })
+            }
+            preview => preview,
+        }
+    }
+
+    fn downgrade(&self) -> Option<Finding> {
+        let (current, target) = (self.world.server_version?, Version::parse(self.graph.spec.version.as_ref()?)?);
+        let message = format!("the cluster is at {current}, and repot does not go back to {target}");
+        let object = ObjectRef::global("Upgrade", &self.name);
+        (target < current).then(|| Finding::new(Reason::VersionSkew, object, message, "correct spec.version"))
+    }
+}
+
+impl Plan {
+    fn add(&mut self, step: &Step, finished: bool, mut preview: Preview) {
+        let of_step = |it: Finding| Finding { message: format!("step {}: {}", step.name, it.message), ..it };
+        self.blockers.extend(preview.blockers.drain(..).map(of_step));
+        self.warnings.extend(preview.warnings.drain(..).map(of_step));
+        preview.not_checked.retain(|note| !self.not_checked.contains(note));
+        self.not_checked.append(&mut preview.not_checked);
+        self.moves.extend(preview.rehearsal.iter().flat_map(|rehearsal| rehearsal.moves.clone()));
+        let action = step.work().map_or("", Work::name);
+        self.steps.push(PlannedStep { name: step.name.clone(), action, after: step.after.clone(), finished, preview });
+    }
+}

@@ -1,0 +1,200 @@
+//! Upgrades: their plan, their actions, and steering them.
+
+mod managed;
+
+use std::fs;
+
+use repot_testbed::Workload;
+use serde_json::{Value, json};
+
+use crate::stage::{Stage, anchor, store};
+
+pub const UPGRADE: &str = "/apis/repot.dev/v1alpha1/upgrades/up";
+pub const RUN: &str = "run -f up.json --yes";
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
+const JOBS: &str = "/apis/batch/v1/namespaces/default/jobs";
+
+pub fn write(stage: &Stage, spec: Value) {
+    let upgrade =
+        json!({"apiVersion": "repot.dev/v1alpha1", "kind": "Upgrade", "metadata": {"name": "up"}, "spec": spec});
+    fs::write(stage.testbed.folder().join("up.json"), upgrade.to_string()).unwrap();
+}
+
+fn applies(name: &str, after: &[&str], object: Value) -> Value {
+    json!({"name": name, "after": after, "manifests": {"inline": object.to_string()}})
+}
+
+fn deploys(name: &str, after: &[&str]) -> Value {
+    applies(name, after, Workload::deployment(name, 1).start(0.5).json())
+}
+
+async fn states(stage: &Stage) -> String {
+    let upgrade = stage.testbed.try_get(UPGRADE).await.unwrap_or_default();
+    let steps = upgrade["status"]["steps"].as_array().cloned().unwrap_or_default();
+    steps.iter().map(|step| step["state"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+}
+
+async fn wait_states(stage: &Stage, wanted: &str) {
+    stage.testbed.wait_for(wanted, async || states(stage).await == wanted).await;
+}
+
+fn definition(versions: &[&str], padding: usize) -> Value {
+    let field = json!({"type": "string", "description": "x".repeat(1000)});
+    let fields: serde_json::Map<_, _> = (0..=padding).map(|index| (format!("field{index}"), field.clone())).collect();
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": fields}});
+    let version =
+        |name: &&str| json!({"name": name, "served": true, "storage": *name == versions[0], "schema": schema});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "widgets.example.test"},
+        "spec": {"group": "example.test", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": versions.iter().map(version).collect::<Vec<_>>()},
+    })
+}
+
+#[tokio::test]
+async fn every_action_runs_once_through_a_kill_and_an_operator_finishes_from_the_stored_files() {
+    let stage = Stage::with([store()]).await;
+    let (testbed, release) = (&stage.testbed, stage.testbed.folder().join("releases/widgets/v2"));
+    let widget = "{apiVersion: example.test/v1, kind: Widget, metadata: {name: one}, field0: '{{ values.text }} {{ step.version }}'}";
+    fs::create_dir_all(&release).unwrap();
+    fs::write(
+        release.join("a.yaml"),
+        format!("{widget}\n---\n{{apiVersion: v1, kind: Namespace, metadata: {{name: shop}} }}"),
+    )
+    .unwrap();
+    fs::write(release.join("b.json"), serde_json::to_string_pretty(&definition(&["v1"], 800)).unwrap()).unwrap();
+    let ready = json!({"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "default", "name": "dns", "cel": "status.readyReplicas == spec.replicas"});
+    let steps = json!([
+        deploys("dns", &[]),
+        {"name": "ready", "wait": ready},
+        {"name": "backup", "after": ["ready"], "job": {"namespace": "default", "spec": anchor().json()["spec"]}},
+        {"name": "gate", "after": ["backup"], "approval": {"message": "check the backup"}},
+        {"name": "widgets", "version": "v2", "after": ["gate"], "manifests": {"bundle": "releases", "namespace": "shop", "template": true}},
+        {"name": "nodes", "after": ["widgets"], "nodes": {"pools": [{"from": {"selector": "pool=blue"}, "to": {"selector": "pool=green"}}]}},
+    ]);
+    write(&stage, json!({"values": {"text": "it's\nfine"}, "steps": steps}));
+    let plan = stage.repot("plan -f up.json", 0).await;
+    for line in [
+        "Critical path: ready -> backup -> gate -> widgets -> nodes",
+        "moves 3 pods",
+        "applies Widget one, which cannot be tried yet",
+    ] {
+        assert!(plan.contains(line), "{plan}");
+    }
+    assert!(testbed.try_get(&format!("{DEPLOYMENTS}/dns")).await.is_none());
+
+    let first = stage.spawn(RUN);
+    stage.testbed.wait_serving("anchor", 1).await;
+    drop(first);
+    stage.repot("approve up", 2).await;
+    stage.lift_anchor();
+    fs::remove_dir_all(&release).unwrap();
+    let operator = stage.spawn("operator");
+    wait_states(&stage, "Done Done Done Running Pending Pending").await;
+    testbed
+        .wait_for("the question", async || testbed.get(UPGRADE).await["status"]["phase"] == "AwaitingApproval")
+        .await;
+    assert!(stage.repot("status", 0).await.contains("repot approve up --step gate"));
+    stage.repot("approve up", 0).await;
+    let said = stage.repot("status up -w", 0).await;
+    assert!(said.contains("nodes is Done") && said.contains("approved by"), "{said}\n{}", operator.said());
+
+    stage.assert_arrived("store", "green", 1);
+    assert_eq!(testbed.get("/apis/example.test/v1/namespaces/shop/widgets/one").await["field0"], "it's\nfine v2");
+    assert_eq!((testbed.list(JOBS).await.len(), testbed.lives("anchor").len()), (1, 1));
+    let copies = testbed.list("/api/v1/namespaces/kube-system/secrets").await;
+    assert!(copies.len() == 2 && copies.iter().all(|copy| copy["metadata"]["ownerReferences"][0]["name"] == "up"));
+}
+
+#[tokio::test]
+async fn a_plan_finds_what_the_server_would_refuse_and_a_run_then_changes_nothing() {
+    let stage = Stage::with([Workload::deployment("web", 1)]).await;
+    let testbed = &stage.testbed;
+    let map = |name: &str, text: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"key": text}});
+    for (name, manager) in [("synced", "kustomize-controller"), ("by-hand", "kubectl-edit")] {
+        testbed
+            .create(&format!("/api/v1/namespaces/default/configmaps?fieldManager={manager}"), map(name, "old"))
+            .await;
+    }
+    testbed.apply(definition(&["v1"], 0)).await;
+    let mut reselected = Workload::deployment("web", 1).label("new", "yes").json();
+    reselected["spec"]["selector"]["matchLabels"]["new"] = json!("yes");
+    let (mut misspelt, mut homeless) = (map("misspelt", "new"), map("homeless", "new"));
+    (misspelt["dtaa"], homeless["metadata"]["namespace"]) = (json!({}), json!("nowhere"));
+    let steps = [
+        applies("selector", &[], reselected),
+        applies("versions", &[], definition(&["v2"], 0)),
+        applies("synced", &[], map("synced", "hush")),
+        applies("by-hand", &[], map("by-hand", "hush")),
+        applies("misspelt", &[], misspelt),
+        applies("homeless", &[], homeless),
+        applies(
+            "removed",
+            &["by-hand"],
+            json!({"apiVersion": "policy/v1beta1", "kind": "PodSecurityPolicy", "metadata": {"name": "old"}}),
+        ),
+    ];
+    write(&stage, json!({"version": "1.20", "steps": steps}));
+    let said = stage.repot("plan -f up.json -o json", 3).await;
+    let plan: Value = serde_json::Deserializer::from_str(&said).into_iter().next().unwrap().unwrap();
+    let reasons = |list: &str| {
+        plan[list].as_array().unwrap().iter().map(|it| it["reason"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(reasons("blockers"), "VersionSkew Rejected Rejected OwnedElsewhere Rejected Missing Missing", "{said}");
+    assert!(reasons("warnings") == "TakesOver" && said.contains("storedVersions") && !said.contains("hush"), "{said}");
+    stage.repot(RUN, 3).await;
+    assert_eq!(testbed.get("/api/v1/namespaces/default/configmaps/by-hand").await["data"]["key"], "old");
+    assert!(testbed.try_get(UPGRADE).await.is_none());
+}
+
+#[tokio::test]
+async fn a_failed_step_is_retried_an_edited_one_runs_again_and_an_abort_ends_what_is_under_way() {
+    let stage = Stage::with([store(), Workload::deployment("same", 1)]).await;
+    let testbed = &stage.testbed;
+    let signal = json!({"apiVersion": "v1", "kind": "ConfigMap", "namespace": "default", "name": "signal"});
+    let mut steps = vec![
+        applies("same", &[], Workload::deployment("same", 1).json()),
+        deploys("absent", &[]),
+        json!({"name": "late", "after": ["same", "absent"], "timeout": "1s", "wait": signal}),
+        deploys("last", &["late"]),
+    ];
+    steps[1]["manifests"]["onlyIfInstalled"] = json!(true);
+    write(&stage, json!({"steps": steps}));
+    let said = stage.repot(RUN, 1).await;
+    assert!(said.contains("timed out after 1s: ConfigMap default/signal: it does not exist"), "{said}");
+    assert_eq!(states(&stage).await, "UpToDate Skipped Failed Pending");
+    assert!(
+        testbed.get(&format!("{DEPLOYMENTS}/same")).await["metadata"]["managedFields"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|it| it["manager"] != "repot")
+    );
+    testbed
+        .apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "signal", "namespace": "default"}}))
+        .await;
+    assert!(stage.repot("retry up", 0).await.contains("Nobody is driving"));
+    stage.repot("run --name up --yes", 0).await;
+    assert!(stage.repot(RUN, 0).await.contains("Every step of the upgrade up is finished"));
+
+    steps[0] = applies("same", &[], Workload::deployment("same", 2).json());
+    steps.push(json!({"name": "backup", "job": {"namespace": "default", "spec": anchor().json()["spec"]}}));
+    let pools = json!([{"from": {"selector": "pool=blue"}, "to": {"selector": "pool=green"}}]);
+    steps.push(
+        json!({"name": "nodes", "after": ["same"], "nodes": {"pools": pools, "canary": {"selector": "app=last"}}}),
+    );
+    write(&stage, json!({"steps": steps}));
+    let mut run = stage.spawn(RUN);
+    run.wait_to_say("repot approve up-nodes").await;
+    assert_eq!(states(&stage).await, "Done Skipped Done Done Running Running");
+    stage.repot("pause up", 0).await;
+    let child = async || testbed.get(&format!("{}/up-nodes", crate::stage::RUNS)).await;
+    testbed.wait_for("the pause", async || child().await["spec"]["paused"] == true).await;
+    assert!(!run.has_exited());
+    stage.repot("abort up", 0).await;
+    run.exits(1).await;
+    assert_eq!(
+        (states(&stage).await.as_str(), &child().await["status"]["phase"]),
+        ("Done Skipped Done Done Aborted Aborted", &json!("Aborted"))
+    );
+    assert_eq!((stage.marked_nodes().await, testbed.list(JOBS).await), (vec![], vec![]));
+}
