@@ -98,3 +98,39 @@ fn nodes(kind: &str, home: &str, pools: &BTreeSet<&Name>, after: &str, to: Versi
         "    - name: nodes\n      perHop: true\n      after: [{after}]\n      nodes:\n        # Only the pools that have nodes now are listed.\n        pools:\n{pools}"
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use repot_api::upgrade::Upgrade;
+    use repot_core::model::Kind;
+    use repot_core::wire::decode;
+    use repot_core::world::Delta;
+
+    use super::*;
+
+    #[test]
+    fn each_kind_of_cluster_gets_a_valid_upgrade() {
+        let (eks, gke) = ("eks.amazonaws.com/nodegroup", "cloud.google.com/gke-nodepool");
+        for (label, context, pool) in [
+            (
+                eks,
+                "arn:aws:eks:here:1:cluster/prod",
+                r#"{"eksNodeGroup":{"cluster":"prod","name":"no","region":"REGION"}}"#,
+            ),
+            (
+                gke,
+                "gke_team_here_prod",
+                r#"{"gkeNodePool":{"cluster":"prod","location":"here","name":"no","project":"team"}}"#,
+            ),
+            ("other", "kind", "version!=1.34"),
+        ] {
+            let (mut world, node) = (World::default(), json!({"metadata": {"name": "one", "labels": {label: "no"}}}));
+            world.apply(Delta::Put(decode(Kind::Node, &node.to_string()).unwrap()));
+            let text = draft(&world, context, version("1.34").unwrap());
+            let spec = serde_saphyr::from_str::<Upgrade>(&text).unwrap().spec;
+            let mut from = json!(spec.steps.last().unwrap().nodes.as_ref().unwrap().pools[0].from);
+            from.sort_all_objects();
+            assert!(spec.validate().is_ok() && from.to_string().contains(pool), "{from}\n{text}");
+        }
+    }
+}

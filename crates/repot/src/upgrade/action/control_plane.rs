@@ -105,6 +105,9 @@ impl Action for Raise {
                 not_checked: seen.not_checked,
                 ..Preview::saying(format!("goes to {version}, for good"), USUAL_SECONDS)
             };
+            if self.plane.gke.is_some() {
+                preview.summary += ", and holds GKE's own upgrades off until the run ends";
+            }
             let finding = |reason, message: &str, fix: &str| Finding::new(reason, subject(&self.plane), message, fix);
             preview.warnings.extend(seen.warnings.iter().map(|it| finding(it.reason, &it.message, &it.fix)));
             if let Some(endpoint) =

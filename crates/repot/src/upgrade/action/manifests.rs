@@ -122,7 +122,10 @@ impl Action for Apply {
             if self.to_apply.is_none() {
                 let texts = sources::read(Some(&site.api), &context.name, &self.source).await?;
                 let version = template::server_version(&site.api).await?;
-                let objects = template::objects(texts, &context.graph, context.index, version)?;
+                // Large manifests must not keep the thread that renews the Lease.
+                let (graph, index) = (context.graph.clone(), context.index);
+                let read = tokio::task::spawn_blocking(move || template::objects(texts, &graph, index, version)).await;
+                let objects = read.map_err(|_| Fault::Permanent("its manifests cannot be read".into()))??;
                 if self.source.only_if_installed && !is_installed(site, &objects, &self.source).await? {
                     return Ok(Report::Finished(StepState::Skipped, NOT_INSTALLED.into()));
                 }

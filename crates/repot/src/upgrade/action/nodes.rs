@@ -2,12 +2,12 @@
 
 use futures::future::BoxFuture;
 use repot_api::marks::DRIVER;
-use repot_api::migration::{NodeMigration, NodeMigrationSpec, Phase};
+use repot_api::migration::{NodeMigration, NodeMigrationSpec, Phase, PoolPair, PoolStage};
 use repot_api::upgrade::{STARTED_ANNOTATION, StepState};
 use repot_api::{Finding, Name, Reason};
 use repot_core::graph::{Report, child_name};
-use repot_core::model::{Kind, Object, Version};
-use repot_core::prose::count;
+use repot_core::model::{Kind, Migration, Object, Version};
+use repot_core::prose::{count, list};
 use repot_core::wire;
 use repot_sim::{PoolAction, Scenario, rehearse};
 use serde_json::{Value, json};
@@ -74,6 +74,12 @@ fn progress(Stored { run, .. }: &Stored) -> Report {
     Report::Waiting(format!("NodeMigration {} is {}{moved}", run.name, status.phase), waits)
 }
 
+fn conclusion(run: &Migration) -> String {
+    let kept = list(run.status.pools.iter().filter(|pool| pool.state == PoolStage::Kept).map(|it| &it.pool));
+    let kept = if kept.is_empty() { kept } else { format!("; its status says why it has not deleted {kept}") };
+    format!("NodeMigration {} is Done, {} pods moved{kept}", run.name, run.status.progress)
+}
+
 impl Migrate {
     async fn create(&self, context: &Context) -> Result<Report, Fault> {
         let mut object = json!(NodeMigration::new(&name(context), self.0.clone()));
@@ -128,9 +134,8 @@ impl Action for Migrate {
             };
             outlook.longest_move = outlook.longest_move.max(rehearsal.estimate_seconds);
             // A provider judges the skew by the control plane as it is now.
-            let is_raised = |pair: &repot_api::migration::PoolPair| {
-                pair.to.version.as_deref().and_then(Version::parse) <= outlook.server_version()
-            };
+            let is_raised =
+                |pair: &PoolPair| pair.to.version.as_deref().and_then(Version::parse) <= outlook.server_version();
             if outlook.server_version() != outlook.world.server_version
                 && self.0.has_cloud_pools()
                 && self.0.pools.iter().all(is_raised)
@@ -181,9 +186,7 @@ impl Action for Migrate {
                     steer(context, &child, context.graph.spec.paused, false).await?;
                     Ok(progress(&child))
                 }
-                Phase::Done => {
-                    Ok(done(format!("NodeMigration {} is Done, {} pods moved", run.name, run.status.progress)))
-                }
+                Phase::Done => Ok(done(conclusion(run))),
                 phase => Err(Fault::Permanent(format!("NodeMigration {} has ended as {phase}", run.name))),
             }
         })
