@@ -6,7 +6,7 @@ mod survey;
 mod talk;
 mod vacancy;
 
-pub use draft::{Draft, draft};
+pub use draft::{Draft, draft, quorum_among};
 pub use names::{clone_name, extra_name, is_clone_of_run, token};
 pub use survey::{Candidate, Survey};
 pub use talk::*;

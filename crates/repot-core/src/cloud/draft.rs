@@ -224,32 +224,36 @@ impl Case<'_> {
             .then(|| (Reason::BorrowsFromStack, message, fix.into()))
     }
 
-    /// The provider picks nodes at random, and heeds no health check.
     fn quorum(&self) -> Option<(Reason, String, String)> {
-        let world = self.world;
-        let votes = |pod: &&Arc<Pod>| {
-            let controller = world.controller_of(pod);
-            if let Some(database) = Database::around(world, &controller) {
-                let component =
-                    database.shares.iter().find(|it| it.controllers.contains(&controller)).map(|it| it.part.component);
-                return component.is_some_and(|it| it.is_gated() || it == Component::DmMaster);
-            }
-            let mut rules = self
-                .spec
-                .workloads
-                .iter()
-                .filter(|it| it.namespace == pod.key.namespace && it.selector.matches(&pod.labels));
-            let is_replicated =
-                controller.kind == "StatefulSet" && !pod.claims.is_empty() && world.pods_of(&controller).count() >= 3;
-            is_replicated
-                || pod.labels.get(CNPG_ROLE).is_some()
-                || rules.any(|rule| rule.leader.is_some() || rule.health.is_some())
-        };
-        let members: BTreeSet<ObjectRef> = self.pods().filter(votes).map(|pod| world.controller_of(pod)).collect();
-        let message = format!(
-            "it holds members of {}, which the provider's update would stop without a health gate",
-            list(&members)
-        );
-        (!members.is_empty()).then(|| (Reason::QuorumInPlace, message, "remove `strategy: InPlace`".into()))
+        let message = quorum_among(self.world, self.spec, self.pods())?;
+        Some((Reason::QuorumInPlace, message, "remove `strategy: InPlace`".into()))
     }
+}
+
+/// Why a pool with these pods must not be updated in place: its provider picks nodes at random, and heeds no health check.
+pub fn quorum_among<'a>(
+    world: &World,
+    spec: &NodeMigrationSpec,
+    pods: impl Iterator<Item = &'a Arc<Pod>>,
+) -> Option<String> {
+    let votes = |pod: &&Arc<Pod>| {
+        let controller = world.controller_of(pod);
+        if let Some(database) = Database::around(world, &controller) {
+            let component =
+                database.shares.iter().find(|it| it.controllers.contains(&controller)).map(|it| it.part.component);
+            return component.is_some_and(|it| it.is_gated() || it == Component::DmMaster);
+        }
+        let mut rules =
+            spec.workloads.iter().filter(|it| it.namespace == pod.key.namespace && it.selector.matches(&pod.labels));
+        let is_replicated =
+            controller.kind == "StatefulSet" && !pod.claims.is_empty() && world.pods_of(&controller).count() >= 3;
+        is_replicated
+            || pod.labels.get(CNPG_ROLE).is_some()
+            || rules.any(|rule| rule.leader.is_some() || rule.health.is_some())
+    };
+    let members: BTreeSet<ObjectRef> = pods.filter(votes).map(|pod| world.controller_of(pod)).collect();
+    let why = || {
+        format!("it holds members of {}, which the provider's update would stop without a health gate", list(&members))
+    };
+    (!members.is_empty()).then(why)
 }

@@ -150,6 +150,7 @@ impl Estate {
             Reason::PoolFailed => "remove the cause at the provider, or abort the run",
             Reason::CloudError => "if it lasts, check the credentials and the provider's status",
             Reason::NameTaken => "abort the run, and start one with another name",
+            Reason::QuorumInPlace => "move them to another pool, or abort the run",
             Reason::VersionReverted => "set the version in the tool that owns the pool",
             _ => "if it lasts, see the pool at its provider",
         };

@@ -381,3 +381,40 @@ fn a_crash_after_any_one_write_ends_with_the_clones_alone() {
         assert_eq!((pools(&driver), driver.cluster.provider.made.len()), (CLONES.into(), 3), "after write {write}");
     }
 }
+
+#[test]
+fn what_changes_at_the_provider_during_the_soak_is_heeded() {
+    let mut driver = begin(&store());
+    until_phase(&mut driver, Phase::Soaking);
+    driver.cluster.provider.pools.get_mut("old-a").unwrap().keeper = Some("Run eksctl.".into());
+    // As if its machine had joined another cluster.
+    driver.cluster.delete_node(&"blue-1".into());
+    assert!(driver.waits_for(Reason::PoolFailed).message.ends_with("it has 1 machine, and this cluster shows 0"));
+    assert_eq!(pools(&driver), [&["old-a", "old-a-v1-34", "old-b"][..], &CLONES[1..]].concat());
+}
+
+#[test]
+fn a_rollback_keeps_a_clone_whose_old_pool_its_owner_has_deleted() {
+    let mut sketch = store();
+    sketch.cluster.manage("empty", "1.33", |_| false);
+    sketch.cluster.provider.pools.values_mut().for_each(|pool| pool.keeper = Some("Run eksctl.".into()));
+    let mut driver = complete(&sketch);
+    driver.cluster.provider.pools.remove("empty");
+    driver.steer(RUN, |spec| spec.rollback = true);
+    driver.ends(Phase::RolledBack);
+    assert_eq!(pools(&driver), [&["empty-v1-34"][..], &OLD_POOLS].concat());
+}
+
+#[test]
+fn an_update_in_place_waits_if_the_moves_have_brought_a_quorum_to_its_pool() {
+    let mut sketch = store().pool("workers", &["a"], 64);
+    sketch.cluster.manage("workers", "1.33", |node| node.name.starts_with("workers"));
+    let entries = OLD_POOLS.map(|name| entry(json!({"name": name}), json!({}))).into_iter();
+    let entries: Vec<_> = entries.chain([entry(json!({"name": "workers"}), json!({"strategy": "InPlace"}))]).collect();
+    let mut driver = begin(&with_spec(sketch, json!({"pools": entries})));
+    until_phase(&mut driver, Phase::Moving);
+    let clones = driver.cluster.world.nodes().filter(|node| node.name.starts_with("old-a-v1-34"));
+    clones.map(|node| node.name.clone()).collect::<Vec<_>>().iter().for_each(|node| driver.cluster.delete_node(node));
+    driver.waits_for(Reason::QuorumInPlace);
+    assert_eq!(driver.cluster.provider.pools["workers"].version.as_deref(), Some("1.33"));
+}

@@ -8,11 +8,11 @@ use repot_api::migration::{Gate, NodeMigrationSpec, Phase, PoolProgress};
 use repot_api::{Finding, Name, ObjectRef, Reason, Time};
 
 use super::identity;
-use crate::cloud::{Order, PoolState, Vacancy, token};
+use crate::cloud::{Order, Pool, PoolState, Vacancy, quorum_among, token};
 use crate::migration::outbox::Pass;
 use crate::migration::run::State;
 use crate::model::{Pod, Version};
-use crate::prose::list;
+use crate::prose::{excerpt, list};
 use crate::world::World;
 
 fn is_at(found: &Option<Name>, wanted: &str) -> bool {
@@ -124,15 +124,36 @@ impl State {
                         self.settle(&pool, Fate::Deleted, pass.now);
                     }
                 }
-                (None, Some(found)) => {
-                    doomed.push((pool, found.map(|found| found.belongings.clone()).unwrap_or_default()))
-                }
+                (None, Some(found)) => match self.last_reason_to_keep(pass.spec, plan, found.as_deref()) {
+                    None => {}
+                    Some(Some(why)) => self.settle(&pool, Fate::Kept(why), pass.now),
+                    Some(None) => doomed.push((pool, found.map(|found| found.belongings.clone()).unwrap_or_default())),
+                },
                 (None, None) => {}
             }
         }
         if !doomed.is_empty() {
             self.log.turn(Event::PoolsDoomed { pools: doomed }, pass.now);
         }
+    }
+
+    /// By what the provider says now. The outer `None` means that it has yet to say.
+    fn last_reason_to_keep(
+        &self,
+        spec: &NodeMigrationSpec,
+        plan: &PoolPlan,
+        found: Option<&Pool>,
+    ) -> Option<Option<String>> {
+        Some(match found {
+            Some(old) if old.id == plan.old => {
+                old.keeper.as_ref().filter(|_| !spec.retire().delete_owned).map(|it| excerpt(it, 600))
+            }
+            Some(clone) if plan.clone_id().as_ref() == Some(&clone.id) => {
+                let is_gone = self.estate.seen(&plan.old)?.is_none_or(|old| old.state == PoolState::Deleting);
+                is_gone.then(|| "The pool that it replaces is gone.".into())
+            }
+            _ => None,
+        })
     }
 
     fn pods_of<'a>(&self, world: &'a World, pool: &PoolId) -> Vec<&'a Arc<Pod>> {
@@ -168,6 +189,11 @@ impl State {
             watch.was_asked |= is_asked || is_overdue;
             watch.was_asked
         });
+        // The moves before it may have brought members of a quorum here.
+        let quorum = || quorum_among(pass.world, pass.spec, self.pods_of(pass.world, pool).into_iter());
+        if let Some(why) = (!is_asked).then(quorum).flatten() {
+            return self.estate.wait(Reason::QuorumInPlace, pool, &why);
+        }
         let has_arrived = is_at(&found.version, version);
         match found.state {
             // Its spec may still ask for the old version or release, which its provider then fails to go back to.
