@@ -55,7 +55,9 @@ impl CallError {
 
     fn answered(code: u16, body: &str) -> Self {
         let words = Status::parse(body).map_or_else(|| format!("HTTP {code} {body}"), |status| status.words());
-        Self::Answered { code, message: excerpt(&words, 500) }
+        // A conflict lists every field's owner, and none of them may be cut off.
+        let is_conflict = code == 409 && words.starts_with("Apply failed");
+        Self::Answered { code, message: excerpt(&words, if is_conflict { 1 << 20 } else { 500 }) }
     }
 }
 

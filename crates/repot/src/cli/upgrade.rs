@@ -103,7 +103,15 @@ impl Input {
             let was_read_live = earlier.steps.iter().any(|it| it.name == step.name && it.manifests == step.manifests);
             match sources::read_config_map(api, source).await {
                 Ok(texts) if !was_read_live => self.copy(index, texts)?,
-                _ => {}
+                Ok(_) => {}
+                // Its copy outlives it.
+                Err(_) => {
+                    let before =
+                        earlier.steps.iter().find(|it| it.name == step.name).and_then(|it| it.manifests.as_ref());
+                    let copy =
+                        before.filter(|it| it.config_map.as_ref() == Some(source)).and_then(|it| it.stored.clone());
+                    self.upgrade.spec.steps[index].manifests.iter_mut().for_each(|it| it.stored.clone_from(&copy));
+                }
             }
         }
         Ok(())
@@ -119,7 +127,12 @@ impl Input {
         Ok(Outlook::new(site, world, now, self.name(), Arc::new(graph), self.texts.clone()))
     }
 
-    pub async fn plan_on_snapshot(self, world: World, now: Time) -> Result<Plan, Failure> {
+    pub async fn plan_on_snapshot(mut self, mut world: World, now: Time) -> Result<Plan, Failure> {
+        // What kubectl prints does not give the server's version, which is at least that of the newest node.
+        world.server_version = world.server_version.or_else(|| world.nodes().filter_map(|node| node.kubelet).max());
+        let spec = &mut self.upgrade.spec;
+        spec.from_version = spec.from_version.take().or(world.server_version.map(|version| version.to_string()));
+        spec.cluster_name.get_or_insert_with(|| "snapshot".into());
         Ok(self.outlook(None, world, now)?.plan(&[]).await?)
     }
 
@@ -216,13 +229,17 @@ pub async fn run(command: &Run, api: Api, name: &Name, given: Option<Input>) -> 
     let mut outlook = input.outlook(Some(&api), observer.world().clone(), clock::now())?;
     let prepare = async {
         let plan = outlook.plan(stored.as_ref().map_or(&[], Stored::steps)).await?;
-        if stored.as_ref().is_some_and(Stored::has_ended) && plan.steps.iter().all(|step| step.finished) {
+        if stored.as_ref().is_some_and(Stored::is_done) && plan.steps.iter().all(|step| step.finished) {
             return Ok(false);
         }
         output::text(&format!("{}\n", text(name, &plan, false)))?;
         // What is under way must be seen to its end, or to its abort.
         let is_under_way = stored.iter().flat_map(Stored::steps).any(|step| step.state.is_under_way());
-        if !is_under_way {
+        let known = stored.as_ref().and_then(|stored| stored.graph().ok());
+        let is_unedited = known.is_some_and(|it| {
+            (&it.fingerprints, &it.spec.version) == (&outlook.graph.fingerprints, &outlook.graph.spec.version)
+        });
+        if !is_under_way || !is_unedited {
             refuse_blockers(&plan, ", so nothing was changed")?;
         }
         require_permissions(&api, &Vec::from_iter(outlook.needs.clone())).await?;

@@ -8,6 +8,7 @@ use futures::future::OptionFuture;
 use repot_api::upgrade::{UpgradePhase, UpgradeStatus};
 use repot_api::{Name, Time};
 use repot_core::graph::{Call, Graph, Order, Report, Scheduler, refusal};
+use repot_core::prose::excerpt;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
@@ -17,7 +18,7 @@ use super::store::{self, Stored};
 use crate::api::CallError;
 use crate::clock::Clock;
 
-const AFTER_AN_ERROR: Duration = Duration::from_millis(500);
+const AFTER_AN_ERROR: Duration = Duration::from_secs(1);
 
 /// An action between two looks, with the start of its step that it belongs to.
 struct Kept {
@@ -112,23 +113,28 @@ impl Driver {
     }
 
     /// Before the end is stored, so that a crash cannot leave it undone.
-    async fn release(&mut self, status: &UpgradeStatus) -> Result<(), Fault> {
+    async fn release(&mut self, status: &mut UpgradeStatus) -> Result<(), Fault> {
         let Ok(graph) = &self.graph else { return Ok(()) };
-        for (index, _) in status.steps.iter().enumerate().filter(|(_, record)| record.attempts > 0) {
-            action::of(&graph.spec.steps[index]).release(&self.context(graph, index, self.clock.now())).await?;
+        for (index, record) in status.steps.iter_mut().enumerate().filter(|(_, record)| record.attempts > 0) {
+            match action::of(&graph.spec.steps[index]).release(&self.context(graph, index, self.clock.now())).await {
+                Err(Fault::Permanent(why)) => {
+                    record.message = excerpt(&format!("what it holds could not be released: {why}"), 500)
+                }
+                result => result?,
+            }
         }
         Ok(())
     }
 
     async fn decide_and_store(&mut self) -> Result<(), Setback> {
         let (generation, now) = (self.stored.generation, self.clock.now());
-        let status: UpgradeStatus = match &self.graph {
+        let mut status: UpgradeStatus = match &self.graph {
             Ok(graph) => self.scheduler.advance(graph, generation, now).clone(),
             Err(why) => refusal(self.stored.status.clone().unwrap_or_default(), generation, why, now),
         };
-        if self.stored.status.as_ref() != Some(&status) {
+        if self.stored.status.as_ref() != Some(&status) && !self.stored.has_ended() {
             if matches!(status.phase, UpgradePhase::Done | UpgradePhase::Aborted) {
-                self.release(&status).await?;
+                self.release(&mut status).await?;
             }
             self.site.may_write()?;
             self.stored = Arc::new(store::record(&self.site.api, &self.stored, &status).await?);

@@ -4,7 +4,7 @@ use futures::{Stream, StreamExt};
 use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
-use repot_api::upgrade::{StepState, StepStatus, Upgrade, UpgradeSpec, UpgradeStatus};
+use repot_api::upgrade::{StepState, StepStatus, Upgrade, UpgradePhase, UpgradeSpec, UpgradeStatus};
 use repot_api::{API_VERSION, Name};
 use repot_core::graph::{Graph, objects::text};
 use serde::Deserialize;
@@ -53,6 +53,10 @@ impl Stored {
     /// It comes to life again when its spec changes.
     pub fn has_ended(&self) -> bool {
         self.status.as_ref().is_some_and(|it| it.phase.has_ended() && it.observed_generation >= self.generation)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.has_ended() && self.status.as_ref().is_some_and(|status| status.phase == UpgradePhase::Done)
     }
 
     /// For what is to go when the Upgrade does.

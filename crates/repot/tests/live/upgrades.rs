@@ -132,6 +132,14 @@ async fn a_plan_finds_what_the_server_would_refuse_and_a_run_then_changes_nothin
             &["by-hand"],
             json!({"apiVersion": "policy/v1beta1", "kind": "PodSecurityPolicy", "metadata": {"name": "old"}}),
         ),
+        applies(
+            "mistyped",
+            &[],
+            json!({"kind": "List", "items": [
+                {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "new"}},
+                {"apiVersion": "apps/v1", "kind": "Deploymnet", "metadata": {"name": "web", "namespace": "new"}},
+            ]}),
+        ),
     ];
     write(&stage, json!({"version": "1.20", "steps": steps}));
     let said = stage.repot("plan -f up.json -o json", 3).await;
@@ -139,7 +147,11 @@ async fn a_plan_finds_what_the_server_would_refuse_and_a_run_then_changes_nothin
     let reasons = |list: &str| {
         plan[list].as_array().unwrap().iter().map(|it| it["reason"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(reasons("blockers"), "VersionSkew Rejected Rejected OwnedElsewhere Rejected Missing Missing", "{said}");
+    assert_eq!(
+        reasons("blockers"),
+        "VersionSkew Rejected Rejected OwnedElsewhere Rejected Missing Missing Missing",
+        "{said}"
+    );
     assert!(reasons("warnings") == "TakesOver" && said.contains("storedVersions") && !said.contains("hush"), "{said}");
     stage.repot(RUN, 3).await;
     assert_eq!(testbed.get("/api/v1/namespaces/default/configmaps/by-hand").await["data"]["key"], "old");
@@ -197,4 +209,27 @@ async fn a_failed_step_is_retried_an_edited_one_runs_again_and_an_abort_ends_wha
         ("Done Skipped Done Done Aborted Aborted", &json!("Aborted"))
     );
     assert_eq!((stage.marked_nodes().await, testbed.list(JOBS).await), (vec![], vec![]));
+}
+
+#[tokio::test]
+async fn a_job_that_expires_at_once_is_seen_to_succeed_and_a_failed_step_can_be_taken_out() {
+    let stage = Stage::with([]).await;
+    let mut job = anchor().json();
+    job["spec"]["ttlSecondsAfterFinished"] = json!(0);
+    let never = json!({"apiVersion": "v1", "kind": "Node", "name": "absent"});
+    let mut steps =
+        vec![applies("hook", &[], job), json!({"name": "late", "after": ["hook"], "timeout": "1s", "wait": never})];
+    write(&stage, json!({"steps": steps}));
+    let run = stage.spawn(RUN);
+    stage.testbed.wait_serving("anchor", 1).await;
+    write(&stage, json!({"version": "1.20", "steps": steps}));
+    stage.repot(RUN, 3).await;
+    stage.lift_anchor();
+    run.exits(1).await;
+    assert_eq!(states(&stage).await, "Done Failed");
+    stage.testbed.wait_for("the Job's expiry", async || stage.testbed.list(JOBS).await.is_empty()).await;
+    steps.pop();
+    write(&stage, json!({"steps": steps}));
+    stage.repot(RUN, 0).await;
+    assert_eq!(stage.testbed.get(UPGRADE).await["status"]["phase"], "Done");
 }

@@ -116,7 +116,7 @@ pub async fn retry(api: &Api, stored: &Stored) -> Result<(), Failure> {
 }
 
 pub async fn abort(api: Api, stored: Stored, timeout: Option<Span>) -> Result<(), Failure> {
-    if stored.has_ended() && phase(&stored) == UpgradePhase::Done {
+    if stored.is_done() {
         return Err(refuse(&stored, "is done, so there is nothing to abort"));
     }
     let (lease, mut stored) = (Lease::watch(&api), store::edit(&api, &stored, |spec| set(spec, "abort", true)).await?);

@@ -42,6 +42,12 @@ async fn is_installed(site: &Site, objects: &[Value], source: &Manifests) -> Res
     Ok(false)
 }
 
+/// A Job gets its time to live only once it has been seen to succeed, or it could go unseen.
+fn without_expiry(object: &Value) -> Option<Value> {
+    let mut job = (objects::group_and_kind(object) == ("batch", "Job")).then(|| object.clone())?;
+    job["spec"].as_object_mut()?.remove("ttlSecondsAfterFinished").map(|_| job)
+}
+
 const NOT_INSTALLED: &str = "it is not installed";
 
 impl Apply {
@@ -57,7 +63,8 @@ impl Apply {
             verdict => {
                 let force = matches!(verdict, Verdict::Changes { taken_from: Some(_), .. });
                 site.may_write()?;
-                site.api.apply(&located.path, &located.object, Manner { dry_run: false, force }).await?;
+                let object = without_expiry(&located.object).unwrap_or_else(|| located.object.clone());
+                site.api.apply(&located.path, &object, Manner { dry_run: false, force }).await?;
                 self.written += 1;
             }
         }
@@ -69,16 +76,18 @@ impl Apply {
     async fn laggard(&mut self, site: &Site) -> Result<Option<Report>, Fault> {
         while let Some(Located { path, object }) = self.applied.get(self.healthy) {
             match site.api.object(path).await?.as_ref().map(health::of) {
-                Some(Health::Current) => self.healthy += 1,
+                Some(Health::Current) => {
+                    if without_expiry(object).is_some() {
+                        site.may_write()?;
+                        site.api.apply(path, object, Manner { dry_run: false, force: false }).await?;
+                    }
+                    self.healthy += 1;
+                }
                 Some(Health::InProgress(why)) => {
                     self.has_waited = true;
                     return Ok(Some(not_ready(reference(object), why)));
                 }
                 Some(Health::Failed(why)) => return Err(Fault::Permanent(why).about(&reference(object))),
-                None if text(object, "/kind") == "Job" && !object["spec"]["ttlSecondsAfterFinished"].is_null() => {
-                    let why = "it was removed before repot saw how it ended: raise ttlSecondsAfterFinished";
-                    return Err(Fault::Permanent(why.into()).about(&reference(object)));
-                }
                 None => return Err(Fault::Permanent("something deleted it".into()).about(&reference(object))),
             }
         }
@@ -111,7 +120,10 @@ impl Action for Apply {
                 return Ok(Preview::saying(format!("is skipped, since {NOT_INSTALLED}"), 0));
             }
             let preview = try_out(outlook, &objects, &self.source).await?;
-            outlook.brings(objects);
+            let changes = |object: &Value| {
+                preview.changes.iter().any(|change| change.object.name == text(object, "/metadata/name"))
+            };
+            outlook.brings(objects.into_iter().filter(changes).collect());
             Ok(preview)
         })
     }

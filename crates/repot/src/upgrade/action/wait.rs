@@ -1,5 +1,7 @@
 //! `wait`: for a condition, an expression or plain health on any object, whoever owns it.
 
+use std::collections::HashMap;
+
 use futures::future::BoxFuture;
 use repot_api::ObjectRef;
 use repot_api::upgrade::WaitFor;
@@ -16,13 +18,29 @@ const PARSER_STACK: usize = 256 << 20;
 
 pub struct Wait(pub WaitFor);
 
+/// The library's own conversion makes counts unsigned, and `replicas - 1` would then be an error.
+fn signed(value: &Value) -> cel::Value {
+    match value {
+        Value::Null => cel::Value::Null,
+        Value::Bool(truth) => cel::Value::Bool(*truth),
+        Value::Number(number) => {
+            number.as_i64().map_or(cel::Value::Float(number.as_f64().unwrap_or_default()), cel::Value::Int)
+        }
+        Value::String(text) => text.clone().into(),
+        Value::Array(items) => items.iter().map(signed).collect::<Vec<_>>().into(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, it)| (key.clone(), signed(it))).collect::<HashMap<_, _>>().into()
+        }
+    }
+}
+
 /// Without an object it only checks the expression. One that cannot be evaluated yet, as for a missing field, waits.
 fn evaluate(expression: &str, object: Option<&Value>) -> Result<Health, String> {
     let program = cel::Program::compile(expression).map_err(|error| excerpt(&error.to_string(), 300))?;
     let Some(object) = object else { return Ok(Health::Current) };
     let mut context = cel::Context::default();
     for (name, value) in VARIABLES.map(|name| (name, &object[name])).into_iter().chain([("self", object)]) {
-        context.add_variable(name, value).map_err(|error| error.to_string())?;
+        context.add_variable_from_value(name, signed(value));
     }
     match program.execute(&context) {
         Ok(cel::Value::Bool(true)) => Ok(Health::Current),
@@ -102,7 +120,7 @@ mod tests {
     fn an_expression_holds_waits_or_is_refused() {
         let object = json!({"metadata": {"generation": 2}, "status": {"seen": 2, "conditions": [{"type": "Ready"}]}});
         let judge = |expression: &str| evaluate_guarded(expression, Some(&object));
-        assert_eq!(judge("status.seen == self.metadata.generation && status.seen >= 2"), Ok(Health::Current));
+        assert_eq!(judge("status.seen == self.metadata.generation && status.seen - 1 >= 1"), Ok(Health::Current));
         assert_eq!(judge("status.conditions.exists(it, it.type == 'Ready')"), Ok(Health::Current));
         for waits in ["status.seen > 2", "status.later == 1", "spec.replicas == 1"] {
             assert!(matches!(judge(waits), Ok(Health::InProgress(_))), "{waits}");

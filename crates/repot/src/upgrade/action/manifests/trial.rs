@@ -3,7 +3,7 @@
 use repot_api::upgrade::Manifests;
 use repot_api::{Finding, Reason};
 use repot_core::graph::objects::{self, reference, text};
-use repot_core::prose::{count, list};
+use repot_core::prose::{count, excerpt, list};
 use serde_json::{Value, json};
 
 use crate::api::{CallError, Manner};
@@ -47,7 +47,7 @@ impl Located {
             (Err(CallError::Answered { code: 409, message }), Some(live)) if !objects::rivals(&message).is_empty() => {
                 let rivals = objects::rivals(&message);
                 if let Some(keeper) = objects::keeper(live, &rivals).filter(|_| !source.force) {
-                    return Ok(Verdict::Owned(keeper, message));
+                    return Ok(Verdict::Owned(keeper, excerpt(&message, 400)));
                 }
                 (dry_run(true).await?, Some(list(rivals)))
             }
@@ -64,7 +64,7 @@ impl Located {
 /// Dry-runs the objects of one step.
 pub async fn try_out(outlook: &Outlook, all: &[Value], source: &Manifests) -> Result<Preview, Fault> {
     let Some(site) = &outlook.site else { return Ok(Preview::unseen()) };
-    let mut preview = Preview::default();
+    let (mut preview, mut settled) = (Preview::default(), Vec::new());
     for object in all {
         let located = Located::find(site, object, source).await;
         let verdict = match &located {
@@ -75,7 +75,7 @@ pub async fn try_out(outlook: &Outlook, all: &[Value], source: &Manifests) -> Re
         let finding = |reason, message: String, fix: &str| Finding::new(reason, reference(object), message, fix);
         let mut change = |effect, fields| preview.changes.push(Change { object: reference(object), effect, fields });
         match verdict {
-            Ok(Verdict::Same) => {}
+            Ok(Verdict::Same) => settled.push(reference(object)),
             Ok(Verdict::New) => change(Effect::Create, Vec::new()),
             Ok(Verdict::Changes { fields, taken_from }) => {
                 change(Effect::Change, fields);
@@ -91,14 +91,21 @@ pub async fn try_out(outlook: &Outlook, all: &[Value], source: &Manifests) -> Re
             Err(error) => {
                 let (why, is_absent) = (error.to_string(), error.code() == Some(404));
                 let is_coming = |other: &Value| {
-                    objects::rests_on(object, other) && (is_absent || objects::defines(other).is_some())
+                    let is_pending = objects::defines(other)
+                        .map_or(is_absent && located.is_ok(), |_| !settled.contains(&reference(other)));
+                    objects::rests_on(object, other) && is_pending
                 };
                 // A controller may define a kind or make a namespace once it runs.
                 let may_come = (located.is_ok() || !objects::is_built_in(objects::group_and_kind(object).0))
                     && (outlook.follows_other_work() || (located.is_err() && all.len() > 1));
+                // So may a newer API server bring a kind or a field. It brings no beta back.
+                let is_raised = outlook.server_version() != outlook.world.server_version;
+                let may_be_new = is_raised
+                    && (is_absent || why.contains("not declared"))
+                    && !text(object, "/apiVersion").contains("beta");
                 match Fault::from(error.clone()) {
                     _ if all.iter().chain(outlook.brought()).any(is_coming) => change(Effect::Deferred, Vec::new()),
-                    _ if is_absent && may_come => {
+                    _ if (is_absent && may_come) || may_be_new => {
                         change(Effect::Deferred, Vec::new());
                         let fix = "none, if something before it brings that";
                         preview.warnings.push(finding(Reason::Missing, why, fix));
