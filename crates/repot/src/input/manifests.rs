@@ -50,8 +50,9 @@ fn collect(node: &Node, objects: &mut Vec<Json>) -> Result<(), Problem> {
     for field in ["apiVersion", "kind", "metadata.name"] {
         let text = object.pointer(&format!("/{}", field.replace('.', "/"))).and_then(Json::as_str);
         if text.is_none_or(|text| matches!(text, "" | "." | "..")) {
-            if let Some(odd) = node.entries().iter().find(|entry| entry.key.contains(NO_BREAK_SPACE)) {
-                return Err(Problem::new(ODD_SPACE).at(odd.line));
+            // After a colon it makes one word of the whole line.
+            if node.text().is_some_and(|text| text.contains(NO_BREAK_SPACE)) {
+                return Err(Problem::new(ODD_SPACE).at(node.line));
             }
             return Err(Problem::new("is missing, or is not a name").under(field).at(node.line_of(field)));
         }

@@ -43,6 +43,7 @@ fn a_fault_of_any_step_is_refused_as_input() {
         (json!({"manifests": {"files": ["absent.yaml"]}}), "absent.yaml: cannot be read"),
         (json!({"manifests": {"files": ["empty"]}}), "holds no .yaml, .yml or .json file"),
         (json!({"manifests": {"inline": "# nothing"}}), "step a: it has no manifests"),
+        (json!({"manifests": {"inline": "apiVersion:\u{a0} v1\nkind: Pod\n"}}), "line 1: holds a no-break space"),
         (json!({"manifests": {"bundle": "empty"}}), "needs the step's `version`"),
         (json!({"manifests": {"inline": MAP, "onlyIfInstaled": true}}), "did you mean `onlyIfInstalled`"),
         (json!({"manifests": {"inline": MAP}, "approval": {}}), "give exactly one of"),

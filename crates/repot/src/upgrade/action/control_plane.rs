@@ -87,7 +87,7 @@ impl Raise {
 impl Action for Raise {
     fn preview<'a>(&'a mut self, outlook: &'a mut Outlook) -> BoxFuture<'a, Result<Preview, Fault>> {
         Box::pin(async move {
-            let Some(site) = &outlook.site else { return Ok(Preview::unseen()) };
+            let Some(site) = &outlook.site else { return Ok(Preview { seconds: USUAL_SECONDS, ..Preview::unseen() }) };
             let version = outlook.graph.origins[outlook.index].version.clone().unwrap_or_default();
             let managed = connect(&mut self.managed, &self.plane).await?;
             match managed.course(&version).await? {
