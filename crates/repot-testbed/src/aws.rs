@@ -11,7 +11,6 @@ mod wire;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use anyhow::Result;
 use base64::Engine;
@@ -27,8 +26,6 @@ use crate::front::Front;
 use crate::machines::{Machines, text};
 use crate::testbed::must;
 use crate::workload::merge;
-
-const TICK: Duration = Duration::from_millis(40);
 
 /// Its AMIs are `ami-FAMILY-MINOR`, such as `ami-al2023-33`, and its subnets are `subnet-ZONE`.
 pub struct AwsAccount {
@@ -63,16 +60,8 @@ impl AwsAccount {
         let called = model.clone();
         let handler = move |call| std::future::ready(Ok(wire::answer(&mut lock(&called), &call))).boxed();
         let endpoint = format!("http://{}", front.serve(tasks, None, Arc::new(handler))?);
-        let (ticking, nodes) = (model.clone(), machines.clone());
-        tasks.spawn(async move {
-            loop {
-                let wanted = lock(&ticking).tick();
-                if let Some(machines) = &nodes {
-                    machines.keep(wanted).await?;
-                }
-                tokio::time::sleep(TICK).await;
-            }
-        });
+        let ticking = model.clone();
+        tasks.spawn(Machines::follow(machines.clone(), move || lock(&ticking).tick()));
         Ok(Self { front, endpoint, model, machines, _own_threads: None })
     }
 

@@ -5,7 +5,6 @@ mod model;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use anyhow::Result;
 use futures::FutureExt;
@@ -18,8 +17,6 @@ use crate::definitions::{self, Definition};
 use crate::front::Front;
 use crate::machines::Machines;
 use crate::testbed::must;
-
-const TICK: Duration = Duration::from_millis(40);
 
 pub struct Gke {
     pub front: Front,
@@ -66,16 +63,8 @@ impl Gke {
         let called = model.clone();
         let handler = move |call| std::future::ready(Ok(calls::answer(&mut called.lock(), &call))).boxed();
         let endpoint = format!("http://{}/", front.serve(tasks, None, Arc::new(handler))?);
-        let (ticking, nodes) = (model.clone(), machines.clone());
-        tasks.spawn(async move {
-            loop {
-                let wanted = ticking.lock().tick();
-                if let Some(machines) = &nodes {
-                    machines.keep(wanted).await?;
-                }
-                tokio::time::sleep(TICK).await;
-            }
-        });
+        let ticking = model.clone();
+        tasks.spawn(Machines::follow(machines.clone(), move || ticking.lock().tick()));
         Ok(Self { front, endpoint, model, machines, _own_threads: None })
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::Result;
 use http::Method;
@@ -11,6 +12,7 @@ use crate::api::{JSON, MERGE};
 use crate::kubelet::Kubelets;
 use crate::{NodeSpec, Testbed};
 
+const TICK: Duration = Duration::from_millis(40);
 const CSI_NODES: &str = "/apis/storage.k8s.io/v1/csinodes";
 
 #[derive(Clone)]
@@ -45,6 +47,17 @@ impl NodeSpec {
 impl Machines {
     pub fn of(testbed: &Testbed) -> Self {
         Self { kubelets: testbed.kubelets.clone(), running: Arc::default(), killed: Arc::default() }
+    }
+
+    /// Moves a provider's model on, and keeps the nodes that each tick returns, if there is a cluster for them.
+    pub async fn follow(machines: Option<Self>, tick: impl Fn() -> Vec<NodeSpec>) -> Result<()> {
+        loop {
+            let wanted = tick();
+            if let Some(machines) = &machines {
+                machines.keep(wanted).await?;
+            }
+            tokio::time::sleep(TICK).await;
+        }
     }
 
     /// Makes these the provider's only nodes. One whose version differs is upgraded where it stands.

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use repot_api::database::DatabaseStatus;
 use repot_api::{API_VERSION, Name, Time, did_you_mean};
 use repot_core::database::{fleet, root_of, source_of};
@@ -15,6 +15,7 @@ use repot_core::prose::list;
 use repot_core::world::World;
 use serde_json::{Value, json};
 
+use super::output::Format;
 use super::{Connection, Failure, output};
 use crate::databases::assess_guarded;
 use crate::{clock, input};
@@ -49,12 +50,6 @@ pub struct Db {
     /// `json` prints the Database resource, or a list of them
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 type Assessed = (Arc<StoredDatabase>, DatabaseStatus);

@@ -2,6 +2,9 @@
 
 use std::process::ExitCode;
 
+use repot_api::Finding;
+use repot_core::prose::count;
+
 use super::output;
 use crate::cluster::ClusterError;
 use crate::input::InputError;
@@ -43,5 +46,13 @@ impl From<ClusterError> for Failure {
 impl From<InputError> for Failure {
     fn from(error: InputError) -> Self {
         Self::Invalid(error.to_string())
+    }
+}
+
+/// `consequence` ends the sentence.
+pub fn refuse_blockers(blockers: &[Finding], consequence: &str) -> Result<(), Failure> {
+    match blockers.len() {
+        0 => Ok(()),
+        number => Err(Failure::Blocked(format!("The plan has {}{consequence}.", count(number, "blocker")))),
     }
 }

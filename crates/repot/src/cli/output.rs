@@ -8,6 +8,12 @@ use serde::Serialize;
 
 use super::Failure;
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
 /// Writes data to standard output. A reader that has left, such as `head`, changes nothing about the exit status.
 pub fn data(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
     let mut out = BufWriter::new(io::stdout().lock());

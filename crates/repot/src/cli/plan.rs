@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use repot_api::migration::NodeMigration;
 use repot_api::{Name, did_you_mean};
-use repot_core::prose::{count, list};
+use repot_core::prose::list;
 use repot_core::world::World;
 use repot_sim::{Rehearsal, Scenario, rehearse};
 
+use super::failure::refuse_blockers;
 use super::plan_text::PlanText;
 use super::{Connection, Failure, Source, output, upgrade};
 use crate::api::Api;
@@ -85,10 +86,7 @@ impl Plan {
                 )?;
             }
         }
-        match rehearsal.blockers.len() {
-            0 => Ok(()),
-            blockers => Err(Failure::Blocked(format!("The plan has {}.", count(blockers, "blocker")))),
-        }
+        refuse_blockers(&rehearsal.blockers, "")
     }
 
     async fn upgrade(&self, name: &str, input: upgrade::Input, connection: &Connection) -> Result<(), Failure> {
@@ -105,7 +103,7 @@ impl Plan {
             Format::Dot => output::text(&upgrade::dot(name, &plan))?,
             Format::Mermaid => output::text(&upgrade::mermaid(&plan))?,
         }
-        upgrade::refuse_blockers(&plan, "")
+        refuse_blockers(&plan.blockers, "")
     }
 
     fn on_snapshot(&self, path: &Path, run: &NodeMigration) -> Result<Rehearsal, Failure> {

@@ -9,13 +9,12 @@ use clap::builder::Resettable;
 use repot_api::cloud::PoolPlan;
 use repot_api::migration::{NodeMigration, NodeMigrationSpec, Phase};
 use repot_api::{Name, Span};
-use repot_core::prose::count;
 use repot_core::world::World;
-use repot_sim::Rehearsal;
 use start::Start;
 use tokio::time::Instant;
 
 use super::drive::Drive;
+use super::failure::refuse_blockers;
 use super::plan_text::PlanText;
 use super::{Connection, Failure, Source, output, program, upgrade};
 use crate::api::Api;
@@ -60,7 +59,7 @@ impl Run {
             }
             (None, Some(_)) if given.is_some() => return Err(taken("an Upgrade")),
             (None, None) => {}
-            (graph, _) => return upgrade::run(&self, api, &name, graph).await,
+            (graph, stored) => return upgrade::run(&self, api, &name, graph, stored).await,
         }
         let lease = Lease::watch(&api);
         let mut observer = Observer::start(&api).await?;
@@ -119,7 +118,9 @@ impl Run {
             }
             let run = NodeMigration::new(&name, spec.clone());
             output::text(&format!("{}\n", PlanText::new(&self.source, &run, &rehearsal)))?;
-            refuse_blockers(&rehearsal)?;
+            if !rehearsal.resumes {
+                refuse_blockers(&rehearsal.blockers, ", so nothing was changed")?;
+            }
             start.resumes = rehearsal.resumes;
             clear = rehearsal.blockers.is_empty().then_some(rehearsal.plans);
         }
@@ -144,16 +145,6 @@ impl Run {
             _ => Err(Failure::Failed("the answer was not yes, so nothing was changed".into())),
         }
     }
-}
-
-fn refuse_blockers(rehearsal: &Rehearsal) -> Result<(), Failure> {
-    if rehearsal.resumes || rehearsal.blockers.is_empty() {
-        return Ok(());
-    }
-    Err(Failure::Blocked(format!(
-        "The plan has {}, so nothing was changed.",
-        count(rehearsal.blockers.len(), "blocker")
-    )))
 }
 
 pub(super) async fn install_definitions(cluster: &Cluster) -> Result<(), Failure> {

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use repot_api::{API_VERSION, Name, did_you_mean};
 use repot_core::model::Migration;
 use repot_core::prose::list;
 use serde_json::{Value, json};
 
+use super::output::Format;
 use super::progress::{self, Progress, Stream};
 use super::{Connection, Failure, output, program, upgrade};
 use crate::api::Api;
@@ -30,12 +31,6 @@ pub struct Status {
     /// `json` prints the stored resource
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 impl Status {

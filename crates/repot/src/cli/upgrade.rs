@@ -15,10 +15,10 @@ use repot_api::upgrade::{StepState, Upgrade, UpgradePhase};
 use repot_api::{Name, Time};
 use repot_core::graph::Graph;
 use repot_core::model::Version;
-use repot_core::prose::count;
 use repot_core::world::World;
 use serde_json::{Value, json};
 
+use super::failure::refuse_blockers;
 use super::run::{Run, install_definitions, require_permissions};
 use super::{Failure, Source, output, program};
 use crate::api::Api;
@@ -204,16 +204,15 @@ pub async fn find(api: &Api, name: &str) -> Result<Option<Stored>, Failure> {
     }
 }
 
-pub fn refuse_blockers(plan: &Plan, consequence: &str) -> Result<(), Failure> {
-    match plan.blockers.len() {
-        0 => Ok(()),
-        blockers => Err(Failure::Blocked(format!("The plan has {}{consequence}.", count(blockers, "blocker")))),
-    }
-}
-
 /// `repot run`. Without an input, the stored Upgrade goes on as it is.
-pub async fn run(command: &Run, api: Api, name: &Name, given: Option<Input>) -> Result<(), Failure> {
-    let (lease, stored) = (Lease::watch(&api), find(&api, name).await?);
+pub async fn run(
+    command: &Run,
+    api: Api,
+    name: &Name,
+    given: Option<Input>,
+    stored: Option<Stored>,
+) -> Result<(), Failure> {
+    let lease = Lease::watch(&api);
     let input = match (given, &stored) {
         (Some(mut input), _) => input.complete(&api, stored.as_ref()).await.map(|()| input)?,
         (None, Some(stored)) if stored.has_ended() => return conclude(stored),
@@ -240,7 +239,7 @@ pub async fn run(command: &Run, api: Api, name: &Name, given: Option<Input>) -> 
             (&it.fingerprints, &it.spec.version) == (&outlook.graph.fingerprints, &outlook.graph.spec.version)
         });
         if !is_under_way || !is_unedited {
-            refuse_blockers(&plan, ", so nothing was changed")?;
+            refuse_blockers(&plan.blockers, ", so nothing was changed")?;
         }
         require_permissions(&api, &Vec::from_iter(outlook.needs.clone())).await?;
         command.confirm(api.cluster(), if stored.is_some() { "Resume" } else { "Start" }, name).await?;

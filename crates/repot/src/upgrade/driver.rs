@@ -37,7 +37,7 @@ enum Setback {
 struct Driver {
     site: Arc<Site>,
     clock: Clock,
-    stored: Arc<Stored>,
+    stored: Stored,
     graph: Result<Arc<Graph>, String>,
     scheduler: Scheduler,
     resting: BTreeMap<Name, Kept>,
@@ -66,15 +66,7 @@ pub async fn drive(
     };
     let (graph, scheduler, (resting, looks)) =
         (stored.graph().map(Arc::new), Scheduler::resume(status), Default::default());
-    let mut driver = Driver {
-        site: site.clone(),
-        clock: Clock::start(),
-        stored: Arc::new(stored),
-        graph,
-        scheduler,
-        resting,
-        looks,
-    };
+    let mut driver = Driver { site: site.clone(), clock: Clock::start(), stored, graph, scheduler, resting, looks };
     loop {
         match driver.decide_and_store().await {
             Ok(()) => {
@@ -102,7 +94,7 @@ pub async fn drive(
         if stored.generation != driver.stored.generation {
             driver.graph = stored.graph().map(Arc::new);
         }
-        driver.stored = Arc::new(stored);
+        driver.stored = stored;
     }
 }
 
@@ -137,7 +129,7 @@ impl Driver {
                 self.release(&mut status).await?;
             }
             self.site.may_write()?;
-            self.stored = Arc::new(store::record(&self.site.api, &self.stored, &status).await?);
+            self.stored = store::record(&self.site.api, &self.stored, &status).await?;
         }
         Ok(())
     }
