@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cloud::{PoolId, PoolPlan};
+use crate::tidb::Component;
 use crate::{Name, ObjectRef, Time};
 
 /// The format that this release writes. It refuses to drive a run whose pages have a higher one.
@@ -136,6 +137,17 @@ pub struct Move {
     pub was_unwell: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub store: Option<StoreIntent>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub component: Option<Component>,
+    /// Of its group, or of its component of a database, once the pod has stopped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub availability: Option<Availability>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Availability {
+    pub serving: u32,
+    pub of: u32,
 }
 
 /// A TiKV or TiFlash store as PD showed it when its move began.
@@ -163,4 +175,7 @@ pub struct MoveEnd {
     pub replacement: Option<Name>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<Name>,
+    /// The lowest that was seen during the move, if that was below the intent's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lowest: Option<Availability>,
 }

@@ -4,11 +4,13 @@
 
 pub mod cloud;
 pub mod database;
+pub mod fleet;
 pub mod journal;
 pub mod marks;
 pub mod migration;
 pub mod tidb;
 pub mod upgrade;
+pub mod window;
 
 mod condition;
 mod finding;
@@ -39,7 +41,7 @@ pub const API_VERSION: &str = "repot.dev/v1alpha1";
 pub const SCHEMA_REVISION_KEY: &str = "repot.dev/schema-revision";
 
 /// Raised whenever a schema gains a field, so that a newer repot replaces older definitions and never the reverse.
-pub const SCHEMA_REVISION: u32 = 5;
+pub const SCHEMA_REVISION: u32 = 6;
 
 /// The definitions of all of repot's resources.
 pub fn definitions() -> Vec<CustomResourceDefinition> {

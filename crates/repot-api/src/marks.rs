@@ -21,6 +21,11 @@ pub const RUN_UID: &str = "repot.dev/run-uid";
 /// The annotation on a run that asks the named Lease holder to drive it beside its own.
 pub const DRIVER: &str = "repot.dev/driver";
 
+/// The finalizer that keeps a deleted run until its changes have been taken back.
+pub const FINALIZER: &str = "repot.dev/clean-up";
+/// The labels of the operator's own pods, which move after all others.
+pub const OPERATOR_LABELS: [(&str, &str); 2] =
+    [("app.kubernetes.io/name", "repot"), ("app.kubernetes.io/component", "operator")];
 /// The label on the nodes of a pool that repot cloned, which names the pool that it was cloned from.
 pub const CLONED_FROM: &str = "repot.dev/cloned-from";
 /// Likewise, for the first pool in a line of clones.

@@ -13,6 +13,9 @@ pub enum Reason {
     PoolsOverlap,
     PoolHeld,
     VersionSkew,
+    ClusterUnreachable,
+    LeaseHeld,
+    WindowTooShort,
 
     // Of a provider's pool.
     CloudError,
@@ -96,6 +99,7 @@ pub enum Reason {
     VolumeAttached,
     WriteFailed,
     NotReady,
+    OutsideWindow,
     ApprovalNeeded,
     Paused,
 }
@@ -105,7 +109,7 @@ impl Reason {
     pub fn blocks(self) -> bool {
         use Reason::*;
         matches!(self, InvalidSpec | NoMatchingNodes | PoolsOverlap | PoolHeld | VersionSkew | OverlappingRules)
-            || (CloudError..=PoolFailed).contains(&self)
+            || (ClusterUnreachable..=PoolFailed).contains(&self)
             || (Rejected..=Missing).contains(&self)
             || (self.can_leave() && !matches!(self, BrokenBeforeRun | JobRunning | CameBack))
     }
@@ -127,7 +131,10 @@ impl Reason {
 
     /// Waits that a person asked for have no deadline.
     pub fn can_stall(self) -> bool {
-        !matches!(self, Reason::ApprovalNeeded | Reason::Paused | Reason::Settling | Reason::Soaking)
+        !matches!(
+            self,
+            Reason::ApprovalNeeded | Reason::Paused | Reason::Settling | Reason::Soaking | Reason::OutsideWindow
+        )
     }
 }
 

@@ -26,7 +26,7 @@ type Lazy<C> = OnceLock<Client<C, Full<Bytes>>>;
 
 /// Cheap to clone. It honours `HTTPS_PROXY` and `NO_PROXY`, and speaks plain HTTP only to an `http://` address.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Http(Arc<Routes>);
+pub struct Http(Arc<Routes>);
 
 #[derive(Debug, Default)]
 struct Routes {

@@ -7,6 +7,7 @@ mod crossplane;
 mod error;
 mod gke;
 mod http;
+pub mod kubeconfig;
 mod managed;
 mod objects;
 pub mod registry;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub use error::CloudError;
 use futures::future::BoxFuture;
+pub use http::Http;
 pub use managed::{AddonOutlook, Course, Managed, PlaneOutlook};
 use repot_api::Name;
 use repot_api::Selector;

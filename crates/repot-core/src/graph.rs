@@ -1,6 +1,7 @@
 //! An upgrade's steps: their order, when each starts and ends, and what is decided about the objects that they apply.
 
 pub mod health;
+mod holds;
 mod hops;
 pub mod objects;
 pub mod plane;
@@ -9,15 +10,18 @@ mod summary;
 
 use std::collections::BTreeSet;
 
+pub use holds::PLANE_ESTIMATE;
 pub use hops::Origin;
-use repot_api::Name;
 use repot_api::migration::Invalid;
 use repot_api::upgrade::{Step, UpgradeSpec, Work};
+use repot_api::window::Calendar;
+use repot_api::{Finding, Name, ObjectRef, Span, Time};
 pub use scheduler::{Call, Order, Report, Scheduler};
 use serde_json::json;
 pub use summary::refusal;
 
 use crate::digest::digest;
+use crate::waits::window_too_short;
 
 /// Sixteen hex digits that are the same in every release.
 pub fn fingerprint(text: &str) -> String {
@@ -53,6 +57,10 @@ fn fingerprint_of(spec: &UpgradeSpec, step: &Step, origin: &Origin) -> String {
     let goes_by_version = is_template || step.per_hop || step.control_plane.is_some() || step.addon.is_some();
     let given = (is_template.then_some(&spec.values), origin.version.as_ref().filter(|_| goes_by_version));
     let mut content = json!([step.name, step.version, step.work(), given]);
+    // Only where there is one, so that the steps of earlier releases keep their fingerprints.
+    if let (Some(parts), Some(target)) = (content.as_array_mut(), spec.target_of(step)) {
+        parts.push(json!(target));
+    }
     content.sort_all_objects();
     fingerprint(&content.to_string())
 }
@@ -78,6 +86,28 @@ impl Graph {
             open.extend(self.after[next].iter().copied().filter(|before| found.insert(*before)));
         }
         found
+    }
+
+    pub fn fits_no_window(&self, step: usize, now: Time) -> Option<Finding> {
+        let step = &self.spec.steps[step];
+        let start = Calendar::new(self.spec.windows_of(step), now).next_start(holds::length_of(step));
+        start.is_none().then(|| window_too_short(ObjectRef::global("Step", &step.name), holds::length_of(step)))
+    }
+
+    /// When the last step would end if each took its `seconds`, with the soaks and the closed hours.
+    pub fn expected_end(&self, seconds: &[u64], is_finished: impl Fn(usize) -> bool, now: Time) -> Time {
+        let (mut clear_at, mut last) = (vec![now; seconds.len()], now);
+        for index in self.order.iter().copied().filter(|index| !is_finished(*index)) {
+            let (step, ready) =
+                (&self.spec.steps[index], self.after[index].iter().map(|it| clear_at[*it]).max().unwrap_or(now));
+            let (calendar, work) = (Calendar::new(self.spec.windows_of(step), ready), Span::seconds(seconds[index]));
+            let end = match step.nodes {
+                Some(_) => calendar.end_of(work),
+                None => calendar.next_start(holds::length_of(step)).unwrap_or(ready) + work,
+            };
+            (clear_at[index], last) = (end + step.soak.unwrap_or_default(), last.max(end));
+        }
+        last
     }
 
     /// The chain of steps that takes longest, or of those the one with the most steps, and its seconds.

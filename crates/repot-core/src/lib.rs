@@ -13,6 +13,7 @@ pub mod model;
 pub mod prose;
 pub mod protocol;
 pub mod tidb;
+pub mod waits;
 pub mod wire;
 pub mod world;
 

@@ -7,6 +7,7 @@
 mod admission;
 mod advice;
 mod application;
+mod availability;
 mod board;
 mod checks;
 mod chores;
@@ -29,6 +30,7 @@ mod status;
 mod tidb;
 mod visit;
 mod warmth;
+mod windows;
 mod write;
 
 pub use admission::admission_blockers;

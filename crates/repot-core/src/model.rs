@@ -22,6 +22,7 @@ pub use node::*;
 pub use pod::*;
 pub use policy::*;
 pub use quantity::*;
+use repot_api::cloud::SecretKey;
 use repot_api::migration::{NodeMigrationSpec, NodeMigrationStatus};
 use repot_api::{Labels, Name, ObjectRef};
 pub use resources::*;
@@ -79,6 +80,12 @@ pub struct Migration {
     pub generation: i64,
     /// The Lease holder that has been asked to drive it.
     pub driver: Option<Name>,
+    /// The Secret that names its cluster, unless that is the one which holds it.
+    pub target: Option<SecretKey>,
+    /// It has repot's finalizer, so deleting it waits for its clean-up.
+    pub is_held: bool,
+    /// Its deletion has been asked for, which its spec shows as an abort.
+    pub is_deleted: bool,
     /// Anyone may have written the spec, so being unreadable is a state that it can be in.
     pub spec: Result<NodeMigrationSpec, String>,
     pub status: NodeMigrationStatus,
@@ -92,7 +99,8 @@ impl Migration {
     /// One that is not stored anywhere yet.
     pub fn proposed(name: &str, spec: NodeMigrationSpec) -> Self {
         let status = NodeMigrationStatus::default();
-        Self { name: name.into(), uid: Name::default(), generation: 1, driver: None, spec: Ok(spec), status }
+        let (uid, driver, target, is_held, is_deleted) = Default::default();
+        Self { name: name.into(), uid, generation: 1, driver, target, is_held, is_deleted, spec: Ok(spec), status }
     }
 }
 
@@ -118,6 +126,15 @@ pub enum Object {
 }
 
 impl Object {
+    /// For repot's own resources, the Secret that names their cluster, if one does.
+    pub fn target(&self) -> Option<Option<SecretKey>> {
+        match self {
+            Self::Migration(run) => Some(run.target.clone()),
+            Self::Database(database) => Some(database.target.clone()),
+            _ => None,
+        }
+    }
+
     pub fn identity(&self) -> (Kind, Key) {
         match self {
             Self::Node(node) => (Kind::Node, Key::global(&node.name)),

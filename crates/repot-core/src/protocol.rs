@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use repot_api::cloud::{PoolId, PoolPlan};
-use repot_api::journal::JournalPageSpec;
+use repot_api::journal::{JournalPageSpec, Method};
 use repot_api::marks::{ExtraMark, SpareMark};
 use repot_api::migration::{ConditionCheck, Placeholders};
-use repot_api::{Finding, Name, ObjectRef, Time};
+use repot_api::{Finding, Name, ObjectRef, Span, Time};
 
 use crate::cloud::{self, Vacancy};
 use crate::model::{Key, Node, NodeControls, NodeRules, Part, Pod, PodSpec};
@@ -18,6 +18,8 @@ pub struct Plan {
     pub probes: Vec<Request<Probe>>,
     /// When to plan again if nothing happens meanwhile.
     pub wake_at: Option<Time>,
+    /// The moves that have just ended, with how long each took.
+    pub finished: Vec<(Method, Span)>,
 }
 
 /// Handed back with its result.

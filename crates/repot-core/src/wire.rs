@@ -82,6 +82,9 @@ pub fn reduce(kind: Kind, json: &str) -> Result<Value, DecodeError> {
     }
     let mut value = with_view!(kind, rewrite(json))?;
     prune(&mut value);
+    if kind == Kind::NodeMigration {
+        migration::withhold_user_data(&mut value);
+    }
     value["apiVersion"] = kind.api_version().into();
     value["kind"] = kind.name().into();
     Ok(value)

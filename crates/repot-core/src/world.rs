@@ -10,6 +10,7 @@ use std::sync::Arc;
 pub use index::Index;
 use index::{LabelIndex, SelectorIndex};
 pub use pods::Pods;
+use repot_api::cloud::SecretKey;
 use repot_api::{Labels, Name, ObjectRef, Selector};
 use rustc_hash::FxHashMap;
 pub use tidb::TidbObjects;
@@ -56,6 +57,10 @@ pub struct World {
     /// The kinds that were listed, even if there were none.
     pub known_kinds: BTreeSet<Kind>,
     pub gaps: Gaps,
+    /// The Secret by which a management cluster names this one. It is set before the first delta.
+    pub target: Option<SecretKey>,
+    /// repot's resources that are about other clusters. No decision about this one sees them.
+    elsewhere: BTreeMap<(Kind, Key), Object>,
     pods: Pods,
     tidb: TidbObjects,
     objects: FxHashMap<(Kind, Key), Object>,
@@ -92,10 +97,16 @@ fn keep<K: Ord, V>(map: &mut BTreeMap<K, Arc<V>>, key: K, value: &Arc<V>, presen
 
 impl World {
     pub fn apply(&mut self, delta: Delta) -> Change {
-        let ((kind, key), new) = match delta {
+        let ((kind, key), mut new) = match delta {
             Delta::Put(object) => (object.identity(), Some(object)),
             Delta::Remove(kind, key) => ((kind, key), None),
         };
+        if kind.is_repots() {
+            match new.take_if(|object| object.target().is_some_and(|target| target != self.target)) {
+                Some(object) => self.elsewhere.insert((kind, key.clone()), object),
+                None => self.elsewhere.remove(&(kind, key.clone())),
+            };
+        }
         let old = match &new {
             Some(Object::Pod(pod)) => self.pods.put(&key, Some(pod.clone())).map(Object::Pod),
             None if kind == Kind::Pod => self.pods.put(&key, None).map(Object::Pod),
@@ -195,6 +206,14 @@ impl World {
 
     pub fn migrations(&self) -> impl Iterator<Item = &Arc<Migration>> {
         self.migrations.values()
+    }
+
+    pub fn migrations_elsewhere(&self) -> impl Iterator<Item = &Arc<Migration>> {
+        self.elsewhere.values().filter_map(|object| if let Object::Migration(run) = object { Some(run) } else { None })
+    }
+
+    pub fn databases_elsewhere(&self) -> impl Iterator<Item = &Arc<StoredDatabase>> {
+        self.elsewhere.values().filter_map(|object| if let Object::Database(it) = object { Some(it) } else { None })
     }
 
     pub fn database(&self, key: &Key) -> Option<&Arc<StoredDatabase>> {

@@ -1,7 +1,9 @@
 //! One sample cluster, moved by the planner and by a drain loop under the same checker.
 
+use repot_api::migration::NodeMigrationStatus;
 use repot_api::{Name, Span};
 use repot_core::model::{HOSTNAME, ZONE};
+use repot_core::protocol::Page;
 
 use crate::drain::drain;
 use crate::driver::Faults;
@@ -9,13 +11,15 @@ use crate::sketch::{App, NEW, OLD, Sketch, pool};
 use crate::tidb::{Flavour, Sample};
 use crate::{Checker, Cluster, Driver, Rehearsal, Scenario, rehearse};
 
-const RUN: &str = "blue-to-green";
+pub const RUN: &str = "blue-to-green";
 const SEED: u64 = 1;
 pub const DRAIN_TIMEOUT: Span = Span::minutes(10);
 
 pub struct Demo {
     pub sketch: Sketch,
     pub plan: Rehearsal,
+    pub status: NodeMigrationStatus,
+    pub journal: Vec<Page>,
     pub repot: Outcome,
     pub drain: Outcome,
 }
@@ -52,6 +56,7 @@ impl Demo {
         let mut driver = Driver::new(sketch.seeded(SEED), Faults::default());
         driver.start(RUN, sketch.spec.clone());
         driver.settle();
+        let (status, journal) = (driver.status(RUN), driver.cluster.journals.remove(RUN).unwrap_or_default());
         let repot = Outcome::of(driver.cluster, driver.last_change - began);
 
         // A drain returns while the last replacements are still starting, so its time runs until they have.
@@ -61,7 +66,7 @@ impl Demo {
             cluster.advance(next);
         }
         let took = cluster.now - began;
-        Self { sketch, plan, repot, drain: Outcome::of(cluster, took) }
+        Self { sketch, plan, status, journal, repot, drain: Outcome::of(cluster, took) }
     }
 }
 

@@ -15,6 +15,8 @@ use crate::{Cluster, Scenario, rehearse};
 /// Longer than any pause that the planner takes without saying that it is settling.
 const PATIENCE: Span = Span::seconds(30);
 
+const EVERY_WINDOW: Span = Span::minutes(16 * 24 * 60);
+
 #[derive(Clone, Debug, Default)]
 pub struct Faults {
     pub seed: u64,
@@ -46,6 +48,7 @@ pub struct Driver {
     /// The writes that have reached the API server, status aside.
     pub writes: usize,
     pub last_change: Time,
+    last_write: Time,
     /// In a rehearsal the run is admitted unseen, and keeps no status.
     rehearsing: bool,
     runs: Vec<Name>,
@@ -75,6 +78,7 @@ impl Driver {
             cache: (faults.watch_lag > Span::ZERO).then(|| cluster.world.clone()),
             dice: fastrand::Rng::with_seed(faults.seed),
             last_change: cluster.now,
+            last_write: cluster.now,
             wake_at: Some(cluster.now),
             cluster,
             faults,
@@ -94,6 +98,7 @@ impl Driver {
     pub fn start(&mut self, name: &str, spec: NodeMigrationSpec) {
         let run = Object::Migration(Arc::new(Migration {
             uid: format!("uid-of-{name}").into(),
+            target: self.cluster.world.target.clone(),
             ..Migration::proposed(name, spec)
         }));
         self.cluster.put(run.clone());
@@ -146,6 +151,10 @@ impl Driver {
             }
             match self.next_moment().filter(|next| *next - self.last_change <= PATIENCE || self.expects_more()) {
                 Some(next) => self.pass_time(next),
+                None if let Some(next) = self.next_moment().filter(|next| self.awaits_window(*next)) => {
+                    self.last_change = next;
+                    self.pass_time(next);
+                }
                 None => return false,
             }
         }
@@ -181,6 +190,12 @@ impl Driver {
             self.waits(run).iter().any(|wait| matches!(wait.finding.reason, Reason::Settling | Reason::Soaking))
         };
         self.cluster.next_event().is_some() || !self.alive || self.runs.iter().any(settling)
+    }
+
+    /// A run that has let every window go by unused is waiting for something else.
+    fn awaits_window(&self, until: Time) -> bool {
+        let is_closed = |run: &Name| self.waits(run).iter().any(|wait| wait.finding.reason == Reason::OutsideWindow);
+        until - self.last_write <= EVERY_WINDOW && self.runs.iter().any(is_closed)
     }
 
     /// Delivers what is due at this instant and plans once. Returns whether there was anything to deliver.
@@ -267,7 +282,7 @@ impl Driver {
         let outcome = if lands { self.cluster.perform(&request.run, &request.what) } else { Outcome::Stale };
         self.writes += usize::from(lands);
         if matches!(outcome, Outcome::Done(_)) || reply_lost {
-            self.last_change = self.cluster.now;
+            (self.last_change, self.last_write) = (self.cluster.now, self.cluster.now);
         }
         if heard && (self.faults.crash_after == Some(self.writes) || self.dice.f64() < self.faults.crashes) {
             self.crash();

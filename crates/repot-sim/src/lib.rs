@@ -15,4 +15,7 @@ pub mod tidb;
 pub use checker::Checker;
 pub use cluster::Cluster;
 pub use driver::Driver;
-pub use rehearsal::{PlannedMove, PlannedPool, PoolAction, Rehearsal, Scenario, rehearse, started_pools};
+pub use rehearsal::{
+    PlannedMove, PlannedPool, PoolAction, Rehearsal, Scenario, TWINS_ASSUMED, assume_twins, moves, rehearse,
+    started_pools,
+};

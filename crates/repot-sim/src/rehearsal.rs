@@ -1,15 +1,18 @@
 //! A rehearsal: the real planner, run to the end on a copy of the cluster.
 
 mod databases;
+mod moves;
 mod pools;
 mod stage;
+mod twins;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub use moves::{PlannedMove, moves};
 pub use pools::{PlannedPool, PoolAction, started_pools};
 use repot_api::cloud::PoolPlan;
-use repot_api::journal::{Entry, Event, Method};
+use repot_api::journal::{Entry, Event};
 use repot_api::migration::{Approval, Exception, Gate, NodeMigrationSpec, Phase};
 use repot_api::{Finding, Name, ObjectRef, Reason, Time};
 use repot_core::cloud::Survey;
@@ -21,6 +24,7 @@ use repot_core::protocol::{Check, Page, Verdict};
 use repot_core::tidb::{PdReport, Role};
 use repot_core::world::World;
 use serde::Serialize;
+pub use twins::{TWINS_ASSUMED, assume_twins};
 
 use crate::{Cluster, Driver};
 
@@ -90,20 +94,6 @@ pub struct Rehearsal {
     /// The same, for the journal.
     #[serde(skip)]
     pub plans: Vec<PoolPlan>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PlannedMove {
-    pub namespace: Name,
-    pub pod: Name,
-    pub from: Name,
-    pub to: Name,
-    pub method: Method,
-    pub group: ObjectRef,
-    pub phase: Name,
-    /// From the start of the run.
-    pub start_seconds: u64,
 }
 
 pub fn rehearse(world: World, name: &Name, spec: &NodeMigrationSpec, mut scenario: Scenario) -> Rehearsal {
@@ -272,41 +262,11 @@ fn lend_a_hand(driver: &mut Driver, name: &Name, waits: &[Obstacle]) -> bool {
         return true;
     }
     if with(Reason::ApprovalNeeded).next().is_some() {
-        driver.steer(name, |spec| spec.approvals.push(Approval { gate: Gate::Canary, by: None }));
+        driver.steer(name, |spec| spec.approvals.push(Approval { gate: Gate::Canary, by: None, at: None }));
         return true;
     }
     let jobs: Vec<_> =
         with(Reason::JobRunning).filter_map(|pod| driver.cluster.world.pods().get(&Key::of(pod)).cloned()).collect();
     jobs.iter().for_each(|pod| driver.cluster.finish(pod));
     !jobs.is_empty()
-}
-
-fn moves<'a>(entries: impl Iterator<Item = &'a Entry>, began: Time) -> Vec<PlannedMove> {
-    let (mut moves, mut by_uid) = (Vec::new(), rustc_hash::FxHashMap::default());
-    for entry in entries {
-        match &entry.event {
-            Event::MoveBegan(intent) => {
-                by_uid.insert(&intent.uid, moves.len());
-                moves.push(Some(PlannedMove {
-                    namespace: intent.pod.namespace.clone(),
-                    pod: intent.pod.name.clone(),
-                    from: intent.from.clone(),
-                    to: intent.to.clone(),
-                    method: intent.method,
-                    group: intent.group.clone(),
-                    phase: intent.phase.clone(),
-                    start_seconds: (entry.at - began).as_seconds(),
-                }));
-            }
-            Event::MoveEnded(end) => {
-                let Some(slot) = by_uid.get(&end.uid).map(|index| &mut moves[*index]) else { continue };
-                *slot = slot
-                    .take()
-                    .filter(|_| !end.withdrawn)
-                    .map(|made| PlannedMove { to: end.node.clone().unwrap_or(made.to.clone()), ..made });
-            }
-            _ => {}
-        }
-    }
-    moves.into_iter().flatten().collect()
 }

@@ -58,6 +58,31 @@ const ETCD: Package = Package {
     programs: &["etcd"],
 };
 
+const TOOLS: [Package; 2] = [
+    Package {
+        file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
+        sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+        programs: &["helm"],
+    },
+    Package {
+        file: "cargo-deny-0.19.0-hb17b654_0.conda",
+        sha256: "2fde7b941f0dbffabd1bbf73bd28bc7f68b122b3aa096fb8da26feca76000ce8",
+        programs: &["cargo-deny"],
+    },
+];
+
+/// The path of the pinned `helm` or `cargo-deny`. It blocks while it downloads, or while another process does.
+pub fn tool(program: &str) -> Result<PathBuf> {
+    if let Some(folder) = variable(FOLDER_VARIABLE) {
+        return Ok(std::path::absolute(folder)?.join(program));
+    }
+    let package =
+        TOOLS.iter().find(|it| it.programs.contains(&program)).with_context(|| format!("{program} is not pinned"))?;
+    let cache = cache_folder()?;
+    let _lock = lock(&cache)?;
+    Ok(package.install(&cache)?.join(program))
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Binaries {
     pub api_server: PathBuf,

@@ -20,12 +20,21 @@ pub(crate) struct Process {
 impl Process {
     /// Runs `program` in `folder`, and appends its output to `NAME.log` there.
     pub fn start(name: &str, program: &Path, arguments: &[String], folder: &Path) -> Result<Self> {
+        Self::launch(name, Self::command(program, arguments), folder)
+    }
+
+    /// No KUBECONFIG, proxy or ETCD_* setting of the developer's may reach these programs.
+    pub fn command(program: &Path, arguments: &[String]) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().args(arguments);
+        command
+    }
+
+    pub fn launch(name: &str, mut command: Command, folder: &Path) -> Result<Self> {
         let log = folder.join(format!("{name}.log"));
         let output = File::options().create(true).append(true).open(&log)?;
-        let mut command = Command::new(program);
-        // No KUBECONFIG, proxy or ETCD_* setting of the developer's may reach these programs.
-        command.env_clear().args(arguments).current_dir(folder);
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        let program = command.get_program().to_owned();
+        command.current_dir(folder).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         #[cfg(target_os = "linux")]
         die_with_parent(&mut command);
         let child = spawn(command).with_context(|| format!("starting {}", program.display()))?;
@@ -40,10 +49,14 @@ impl Process {
     }
 
     /// SIGTERM, then SIGKILL once `grace` has passed.
-    pub async fn terminate(mut self, grace: Duration) {
+    pub async fn terminate(self, grace: Duration) {
+        self.end_with(Signal::TERM, grace).await;
+    }
+
+    pub async fn end_with(mut self, signal: Signal, grace: Duration) {
         // A child keeps its id until it is reaped, so the signal cannot reach a stranger.
         if self.ensure_running().is_ok() {
-            let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
+            let _ = kill_process(Pid::from_child(&self.child), signal);
         }
         let deadline = Instant::now() + grace;
         while self.ensure_running().is_ok() && Instant::now() < deadline {

@@ -53,7 +53,17 @@ impl Testbed {
     }
 
     pub async fn start_with(options: Options) -> Self {
-        let _slot = SLOTS.acquire().await.expect("the semaphore is never closed");
+        Self::start_in(SLOTS.acquire().await.expect("the semaphore is never closed"), options).await
+    }
+
+    /// Two tests that each took one and waited for another would wait for ever.
+    pub async fn start_two() -> (Self, Self) {
+        let mut slots = SLOTS.acquire_many(2).await.expect("the semaphore is never closed");
+        let slot = slots.split(1).expect("there are two");
+        tokio::join!(Self::start_in(slot, Options::default()), Self::start_in(slots, Options::default()))
+    }
+
+    async fn start_in(_slot: SemaphorePermit<'static>, options: Options) -> Self {
         let binaries = tokio::task::spawn_blocking(move || Binaries::at(options.minor.unwrap_or(34))).await;
         let binaries = must("finding the programs", binaries.map_err(Into::into).flatten());
         let folder = must("making the testbed's folder", Folder::create());

@@ -53,6 +53,11 @@ impl Need {
     }
 }
 
+/// What is left of `needs` when an operator does the work.
+pub fn to_submit(needs: &[Need]) -> Vec<Need> {
+    needs.iter().filter(|need| need.resource == "nodemigrations").cloned().collect()
+}
+
 /// All that a run of `spec` does, beyond what its rehearsal has tried.
 pub fn needs(world: &World, spec: &NodeMigrationSpec, inside: bool) -> Vec<Need> {
     let lease = Need::of((&["get", "create", "update", "delete"], "coordination.k8s.io", "leases"));
@@ -110,7 +115,9 @@ pub fn require_sight(world: &World, spec: &NodeMigrationSpec) -> Result<(), Clus
 
 /// Those of `needs` that the user lacks, each like `get, patch nodes`.
 pub async fn lacking(api: &Api, needs: &[Need]) -> Result<Vec<String>, ClusterError> {
-    let reviews: Vec<_> = needs.iter().map(|need| lacking_on(api, need)).collect();
+    let home = api.home();
+    let reviews: Vec<_> =
+        needs.iter().map(|need| lacking_on(if need.group == "repot.dev" { &home } else { api }, need)).collect();
     let lacks = stream::iter(reviews).buffered(REVIEWS_AT_ONCE).try_collect::<Vec<_>>().await;
     Ok(lacks.map_err(|error| api.explain("review permissions", error))?.into_iter().flatten().collect())
 }

@@ -11,6 +11,7 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use repot_api::Name;
+use repot_api::cloud::SecretKey;
 use repot_core::model::{Key, Kind};
 use repot_core::prose::excerpt;
 use serde::Deserialize;
@@ -88,6 +89,8 @@ impl Status {
 #[derive(Clone, Copy, Debug)]
 pub enum Verb {
     Create,
+    /// Refused, not pruned, where the schema lacks one of its fields.
+    StrictCreate,
     Replace,
     MergePatch,
     /// Refused, not pruned, where the schema lacks one of its fields.
@@ -113,6 +116,22 @@ impl Api {
 
     pub fn cluster(&self) -> &Cluster {
         &self.0
+    }
+
+    /// The cluster that holds repot's resources.
+    pub fn home(&self) -> Self {
+        Self(self.0.managed_by.as_ref().map_or(&self.0, |(home, _)| home).clone())
+    }
+
+    /// The workload cluster that a Secret names, without asking it anything.
+    pub async fn link(&self, secret: &SecretKey) -> Result<Self, ClusterError> {
+        self.home().0.link(secret).await.map(Self::new)
+    }
+
+    /// The cluster of a resource with this `target`, once it has answered.
+    pub async fn reach(&self, target: Option<&SecretKey>) -> Result<Self, ClusterError> {
+        let Some(secret) = target else { return Ok(self.home()) };
+        self.link(secret).await?.0.greeted().await.map(Self::new)
     }
 
     /// The failure as a sentence that stands alone. `doing` reads like `watch pods`.
@@ -155,7 +174,7 @@ impl Api {
 
     pub async fn write(&self, verb: Verb, path: &str, body: &Value) -> Result<String, CallError> {
         let (method, format) = match verb {
-            Verb::Create => (Method::POST, "application/json"),
+            Verb::Create | Verb::StrictCreate => (Method::POST, "application/json"),
             Verb::Replace => (Method::PUT, "application/json"),
             Verb::MergePatch | Verb::StrictMergePatch => (Method::PATCH, "application/merge-patch+json"),
             Verb::JsonPatch => (Method::PATCH, "application/json-patch+json"),
@@ -163,7 +182,7 @@ impl Api {
         };
         let options = match verb {
             Verb::Delete => "",
-            Verb::StrictMergePatch => "&fieldManager=repot&fieldValidation=Strict",
+            Verb::StrictCreate | Verb::StrictMergePatch => "&fieldManager=repot&fieldValidation=Strict",
             _ => "&fieldManager=repot",
         };
         let request = Request::builder().method(method).uri(format!("{path}?{SERVER_PATIENCE}{options}"));

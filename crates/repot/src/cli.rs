@@ -8,11 +8,13 @@ mod drive;
 mod failure;
 mod init;
 mod install;
+mod notify;
 mod operator;
 mod output;
 mod plan;
 mod plan_text;
 mod progress;
+mod report;
 mod run;
 mod snapshot;
 mod source;
@@ -27,6 +29,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 pub use connection::Connection;
 pub use failure::Failure;
+pub(crate) use output::note;
 pub use plan_text::PlanText;
 pub use source::Source;
 use steer::{Order, Steer};
@@ -37,6 +40,7 @@ Examples:
   repot plan --from pool=blue --to pool=green   Rehearse a move, and change nothing
   repot run --from pool=blue --to pool=green    Do it; run it again to resume
   repot run -f upgrade.yaml                     Upgrade the whole cluster, step by step
+  repot report blue-to-green -o html            One page for the change ticket
   repot db -A                                   The health of every TiDB database
   repot snapshot > cluster.json                 Save the cluster for `plan --snapshot`
 
@@ -58,17 +62,20 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Move a simulated cluster with the real planner, then with a drain loop, and compare
-    Demo,
+    Demo(demo::Demo),
     Init(init::Init),
     Plan(plan::Plan),
     Run(run::Run),
     Status(status::Status),
+    Report(report::Report),
     /// Stop no further pod until the run is resumed
+    #[command(after_help = "Examples:\n  repot pause blue-to-green")]
     Pause(Steer),
     /// Let a paused run go on
+    #[command(after_help = "Examples:\n  repot resume blue-to-green")]
     Resume(Steer),
     /// Let a run go on after its canary or its soak, or an upgrade after an approval step
+    #[command(after_help = "Examples:\n  repot approve blue-to-green\n  repot approve to-1-34 --step sign-off")]
     Approve {
         #[command(flatten)]
         steer: Steer,
@@ -77,21 +84,34 @@ enum Command {
         step: Option<repot_api::Name>,
     },
     /// Run the failed steps of an upgrade again
+    #[command(after_help = "Examples:\n  repot retry to-1-34")]
     Retry(Steer),
     /// Move everything back to the old pool, under the same gates
+    #[command(after_help = "Examples:\n  repot rollback blue-to-green")]
     Rollback(Steer),
     Abort(abort::Abort),
     Db(db::Db),
     Snapshot(snapshot::Snapshot),
     Install(install::Install),
     Operator(operator::Operator),
+    /// Print a script that completes repot's commands and flags in a shell
+    #[command(after_help = "Examples:\n  source <(repot completion bash)\n  repot completion zsh > ~/.zfunc/_repot")]
+    Completion {
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Cli {
     async fn run(self) -> Result<(), Failure> {
         let connection = &self.connection;
         match self.command {
-            Command::Demo => demo::run(),
+            Command::Demo(demo) => demo.run(),
+            Command::Report(report) => report.run(connection).await,
+            Command::Completion { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "repot", &mut script);
+                output::data(|out| out.write_all(&script))
+            }
             Command::Init(init) => init.run(connection).await,
             Command::Plan(plan) => plan.run(connection).await,
             Command::Run(run) => run.run(connection).await,

@@ -6,7 +6,9 @@ mod databases;
 pub mod definitions;
 mod error;
 mod list;
+mod remote;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use catalogue::Catalogue;
@@ -14,6 +16,7 @@ pub use config::Options;
 pub use error::{ClusterError, Denial};
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::Client;
+use repot_api::cloud::SecretKey;
 
 /// How long the first request may take, so that a server that accepts and then says nothing is soon reported.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(15);
@@ -34,6 +37,8 @@ pub struct Cluster {
     pub request_timeout: Duration,
     /// Such as `v1.33.5-eks-473151a`.
     pub server_version: String,
+    /// For a workload cluster, the one that holds repot's resources and the Secret that names this one.
+    pub managed_by: Option<(Arc<Cluster>, SecretKey)>,
 }
 
 impl Cluster {
@@ -47,7 +52,8 @@ impl Cluster {
         let address = config::address(&config.cluster_url);
         let client = Client::try_from(config).map_err(|error| ClusterError::of_setup(&address, &error))?;
         let request_timeout = timeout.unwrap_or(GREETING_TIMEOUT);
-        let cluster = Self { client, address, context, inside, request_timeout, server_version: String::new() };
+        let cluster =
+            Self { client, address, context, inside, request_timeout, server_version: String::new(), managed_by: None };
         let server_version = cluster.ask_version().await?;
         Ok(Self { server_version, request_timeout: timeout.unwrap_or(REQUEST_TIMEOUT), ..cluster })
     }

@@ -3,7 +3,9 @@
 //! While another process holds it, that one is asked to drive this one's runs beside its own, so that they share
 //! budgets and capacity.
 
+mod desk;
 mod events;
+mod fleet;
 mod handover;
 mod scribe;
 mod term;
@@ -12,9 +14,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use fleet::Fleet;
+use futures::future::OptionFuture;
 use handover::Handover;
 use repot_api::cloud::PoolPlan;
-use repot_api::database::DatabaseStatus;
 use repot_api::migration::NodeMigrationStatus;
 use repot_api::{Finding, Name, Span};
 use repot_core::model::{Key, Migration};
@@ -26,6 +29,9 @@ use crate::api::Api;
 use crate::databases::Databases;
 use crate::lease::{self, EVERY_RUN, Lease, Rival};
 use crate::observe::Observer;
+use crate::runs::is_over;
+use crate::telemetry::metrics::Scrape;
+use crate::telemetry::{Glance, Telemetry};
 use crate::upgrade::Upgrades;
 
 /// Deadlines pass and the Lease lapses without an event to say so.
@@ -40,7 +46,18 @@ pub struct Clearance {
     pub plans: Vec<PoolPlan>,
 }
 
+/// What kind of process this is.
+#[derive(Clone, Default)]
+pub struct Role {
+    /// For an operator, the least time between two writes of a Database's status.
+    pub operator: Option<Span>,
+    /// The pod that it runs in, if that is in the cluster.
+    pub own_pod: Option<Key>,
+    pub telemetry: Telemetry,
+}
+
 pub struct Controller {
+    role: Role,
     api: Api,
     observer: Observer,
     lease: Lease,
@@ -48,8 +65,9 @@ pub struct Controller {
     clearances: BTreeMap<Name, Clearance>,
     /// Present while this process holds the Lease.
     term: Option<Term>,
-    /// For an operator, the least time between two writes of a Database's status.
-    serving: Option<Span>,
+    /// It drives every run, and keeps the status of every Database.
+    is_serving: bool,
+    fleet: Option<Fleet>,
     databases: Option<Databases>,
     /// The Upgrade that this process drives of its own accord.
     own_upgrade: Option<Name>,
@@ -59,16 +77,18 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub fn new(api: Api, observer: Observer, lease: Lease) -> Self {
+    pub fn new(api: Api, observer: Observer, lease: Lease, role: Role) -> Self {
         let (handover, (own, clearances)) = (Handover::new(api.clone()), Default::default());
         Self {
+            role,
             api,
             observer,
             lease,
             own,
             clearances,
             term: None,
-            serving: None,
+            is_serving: false,
+            fleet: None,
             databases: None,
             own_upgrade: None,
             upgrades: None,
@@ -91,9 +111,15 @@ impl Controller {
     }
 
     /// Drives every run, and keeps the status of every Database.
-    pub fn serve(&mut self, status_interval: Span) {
-        self.serving = Some(status_interval);
+    pub fn serve(&mut self) {
+        self.is_serving = true;
         self.lease.claim([EVERY_RUN].into());
+    }
+
+    /// Drives those of these runs that the World shows, and no other.
+    fn adopt<'a>(&mut self, runs: impl Iterator<Item = &'a Name>) {
+        self.own = runs.filter(|name| self.world().migration(name).is_some()).cloned().collect();
+        self.lease.claim(self.own.clone());
     }
 
     /// Waits for something to happen, and acts on it. Cancel-safe.
@@ -110,12 +136,14 @@ impl Controller {
         let mut notice = |world: &World, change: &_| {
             self.term.iter_mut().for_each(|term| term.notice(world, change));
             self.databases.iter_mut().for_each(|databases| databases.notice(world, change));
+            self.fleet.iter_mut().for_each(|fleet| fleet.notice(change));
         };
         first.iter().for_each(|change| notice(self.observer.world(), change));
         self.observer.drain(notice);
         self.term.iter_mut().for_each(|term| term.collect(self.observer.world(), reply.take()));
         self.databases.as_mut().zip(written).into_iter().for_each(|(databases, result)| databases.collect(result));
         self.follow_lease();
+        self.fleet.iter_mut().for_each(|fleet| fleet.follow(self.observer.world()));
         let databases = self.databases.as_mut().filter(|_| self.observer.is_steady());
         let next_look = databases.and_then(|databases| databases.act(self.observer.world()));
         self.wake = self.act().into_iter().chain(next_look).fold(Instant::now() + LONGEST_SLEEP, Instant::min);
@@ -124,16 +152,20 @@ impl Controller {
     /// What a planner remembers is void once someone else may have written.
     fn follow_lease(&mut self) {
         if self.term.take_if(|term| !term.holds()).is_some() {
-            (self.databases, self.upgrades) = (None, None);
+            (self.databases, self.upgrades, self.fleet) = (None, None, None);
             self.observer.reconnect();
         }
         if let Some(tenure) = self.lease.tenure().filter(|_| self.term.is_none()) {
-            let keep = |interval| Databases::new(self.api.clone(), tenure.clone(), self.observer.world(), interval);
-            self.databases = self.serving.map(keep);
-            let (holder, only) = (self.lease.identity().clone(), self.own_upgrade.clone());
-            self.upgrades = (self.serving.is_some() || only.is_some())
-                .then(|| Upgrades::start(self.api.clone(), tenure.clone(), holder, only));
-            self.term = Some(Term::new(self.api.clone(), tenure));
+            let (api, role, world) = (&self.api, &self.role, self.observer.world());
+            let keep = |interval| Databases::new(api.clone(), tenure.clone(), role.telemetry.clone(), world, interval);
+            self.databases = role.operator.filter(|_| self.is_serving).map(keep);
+            if self.is_serving || self.own_upgrade.is_some() {
+                let (holder, only) = (self.lease.identity(), self.own_upgrade.clone());
+                self.upgrades =
+                    Some(Upgrades::start(api.clone(), tenure.clone(), holder.clone(), role.telemetry.clone(), only));
+                self.fleet = Some(Fleet::new(api.clone(), tenure.clone(), holder.clone(), role));
+            }
+            self.term = Some(Term::new(api.clone(), tenure, role));
         }
     }
 
@@ -141,7 +173,8 @@ impl Controller {
     fn act(&mut self) -> Option<Instant> {
         let world = self.observer.world();
         let Some(term) = &mut self.term else {
-            let host = self.lease.rival().filter(|rival| rival.alive)?.holder;
+            // Whoever holds a workload cluster's Lease may not see the cluster that holds the run.
+            let host = self.lease.rival().filter(|rival| rival.alive && world.target.is_none())?.holder;
             self.handover.ask(&host, self.own.iter().filter_map(|name| world.migration(name)));
             return None;
         };
@@ -149,7 +182,7 @@ impl Controller {
             return None;
         }
         let is_guest = |run: &&Arc<Migration>| {
-            (self.serving.is_some() || run.driver.as_ref() == Some(self.lease.identity())) && !has_ended(run)
+            (self.is_serving || run.driver.as_ref() == Some(self.lease.identity())) && !is_over(run)
         };
         term.drive(world, self.own.iter().chain(world.migrations().filter(is_guest).map(|run| &run.name)).collect());
         term.plan(&self.observer, &mut self.clearances)
@@ -171,7 +204,7 @@ impl Controller {
     /// The run's last status, once the cluster has it, or has no run to put it on.
     pub fn ending(&self, name: &Name) -> Option<&NodeMigrationStatus> {
         match self.world().migration(name) {
-            Some(run) => has_ended(run).then_some(&run.status),
+            Some(run) => is_over(run).then_some(&run.status),
             None => self.live_status(name).filter(|status| status.phase.has_ended()),
         }
     }
@@ -185,9 +218,23 @@ impl Controller {
         self.term.is_some()
     }
 
-    /// Empty unless this process is the operator in charge.
-    pub fn database_statuses(&self) -> Vec<(Key, Arc<DatabaseStatus>)> {
-        self.databases.as_ref().map(Databases::statuses).unwrap_or_default()
+    /// Whether its caches follow the cluster.
+    pub fn is_ready(&self) -> bool {
+        self.observer.fault().is_none()
+    }
+
+    pub fn scrape(&self) -> Scrape {
+        let stored =
+            self.world().migrations().chain(self.world().migrations_elsewhere()).filter(|_| self.holds_lease());
+        let runs =
+            stored.map(|run| Glance::of_migration(&run.name, self.live_status(&run.name).unwrap_or(&run.status)));
+        let databases = self.databases.iter().flat_map(Databases::statuses);
+        Scrape {
+            is_leader: self.holds_lease(),
+            has_trouble: self.trouble().is_some(),
+            runs: runs.chain(self.upgrades.iter().flat_map(Upgrades::glances)).collect(),
+            databases: databases.chain(self.fleet.iter().flat_map(Fleet::statuses)).collect(),
+        }
     }
 
     pub fn rival(&self) -> Option<Rival> {
@@ -197,7 +244,7 @@ impl Controller {
     /// What keeps the engine itself from working, which no status can tell.
     pub fn trouble(&self) -> Option<String> {
         let lease = || self.lease.error().map(|error| self.api.explain("hand out the Lease", error).to_string());
-        let status = || Some(self.api.explain("store the status", self.term.as_ref()?.error()?).to_string());
+        let status = || Some(self.api.home().explain("update a run", self.term.as_ref()?.error()?).to_string());
         let handover = || Some(self.api.explain("hand the run over", self.handover.error()?).to_string());
         let databases = || self.databases.as_ref()?.trouble();
         self.observer
@@ -213,14 +260,8 @@ impl Controller {
     /// Lets the writes that are on their way finish, stores each status and gives up the Lease.
     pub async fn stop(self) {
         drop(self.upgrades);
-        if let Some(term) = self.term {
-            term.close(self.observer.world()).await;
-        }
+        let fleet = OptionFuture::from(self.fleet.map(Fleet::stop));
+        tokio::join!(fleet, OptionFuture::from(self.term.map(|term| term.close(self.observer.world()))));
         tokio::join!(self.handover.withdraw(), self.lease.release());
     }
-}
-
-/// An ended run comes to life again when it is asked to roll back.
-pub fn has_ended(run: &Migration) -> bool {
-    run.status.phase.has_ended() && run.status.observed_generation >= run.generation
 }

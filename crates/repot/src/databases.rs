@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use crate::api::{Api, CallError, Verb, object_path};
 use crate::clock::Clock;
 use crate::lease::Tenure;
+use crate::telemetry::Telemetry;
 
 /// A start with a large fleet must not crowd out the writes of a run.
 const WRITES_AT_ONCE: usize = 8;
@@ -26,6 +27,7 @@ pub type Written = (Key, Name, Result<(), CallError>);
 pub struct Databases {
     api: Api,
     tenure: Tenure,
+    telemetry: Telemetry,
     clock: Clock,
     keeper: Keeper,
     gaps: Gaps,
@@ -55,11 +57,12 @@ fn guarded(
 }
 
 impl Databases {
-    pub fn new(api: Api, tenure: Tenure, world: &World, interval: Span) -> Self {
+    pub fn new(api: Api, tenure: Tenure, telemetry: Telemetry, world: &World, interval: Span) -> Self {
         let (keeper, slots) = (Keeper::new(world, interval), Arc::new(Semaphore::new(WRITES_AT_ONCE)));
         Self {
-            api,
+            api: api.home(),
             tenure,
+            telemetry,
             clock: Clock::start(),
             keeper,
             gaps: world.gaps.clone(),
@@ -93,7 +96,9 @@ impl Databases {
             self.keeper.touch_all();
         }
         let now = self.clock.now();
-        self.keeper.look(world, now, |stored, previous| assess_guarded(world, stored, previous, now));
+        self.keeper.look(world, now, |stored, previous| {
+            self.telemetry.instruments.reconcile("database", || assess_guarded(world, stored, previous, now))
+        });
         for (key, uid, status) in self.keeper.writes(now) {
             let (api, tenure, slots) = (self.api.clone(), self.tenure.clone(), self.slots.clone());
             self.writes.spawn(async move {
@@ -115,10 +120,14 @@ impl Databases {
     }
 }
 
-async fn store(api: &Api, tenure: &Tenure, key: &Key, uid: &Name, status: &DatabaseStatus) -> Result<(), CallError> {
-    if !tenure.holds() {
-        return Err(CallError::Unanswered("the Lease could not be renewed".into()));
-    }
+pub async fn store(
+    api: &Api,
+    tenure: &Tenure,
+    key: &Key,
+    uid: &Name,
+    status: &DatabaseStatus,
+) -> Result<(), CallError> {
+    tenure.check()?;
     let patch = json!([
         {"op": "test", "path": "/metadata/uid", "value": uid},
         {"op": "add", "path": "/status", "value": status},

@@ -42,7 +42,8 @@ impl Executor {
         self.slots.close();
     }
 
-    pub async fn execute(&self, request: &Request<Action>) -> Outcome {
+    /// `is_held` says whether the run has the finalizer.
+    pub async fn execute(&self, request: &Request<Action>, is_held: bool) -> Outcome {
         let queued = Instant::now();
         let requests = match &request.what {
             // Every move waits for the journal, and a run writes one page at a time.
@@ -57,8 +58,8 @@ impl Executor {
         let Ok(_slots) = self.slots.acquire_many(requests).await else { return Outcome::Stale };
         match &request.what {
             Action::Record(page) => {
-                let (verb, path, body) = journal::page_write(page, &request.run_uid);
-                self.write(verb, &path, &body).await
+                let (verb, path, body) = journal::page_write(page, &request.run_uid, is_held);
+                self.write_to(&self.api.home(), verb, &path, &body).await
             }
             Action::Mark { node, controls } => {
                 let path = object_path(Kind::Node, &Key::global(&node.name));
@@ -69,7 +70,9 @@ impl Executor {
             Action::Release { pod, mark, .. } => self.patch_pod(pod, &bodies::release(pod, mark)).await,
             Action::Restore { pod, mark } => self.patch_pod(pod, &bodies::restore(pod, mark)).await,
             Action::CreatePlaceholder(wanted) => {
-                let pod = placeholder::pod(wanted, &request.run, &request.run_uid);
+                // An owner in another cluster would be none.
+                let owner = self.api.cluster().target().is_none().then_some(&*request.run_uid);
+                let pod = placeholder::pod(wanted, &request.run, owner);
                 self.write(Verb::Create, &kind_path(Kind::Pod, &wanted.key.namespace), &pod).await
             }
             Action::RemovePlaceholder(pod) => self.evict(pod).await,
@@ -109,10 +112,14 @@ impl Executor {
     }
 
     async fn write(&self, verb: Verb, path: &str, body: &Value) -> Outcome {
+        self.write_to(&self.api, verb, path, body).await
+    }
+
+    async fn write_to(&self, api: &Api, verb: Verb, path: &str, body: &Value) -> Outcome {
         if let Err(refusal) = self.leave() {
             return refusal;
         }
-        match self.api.write(verb, path, body).await.and_then(|object| Meta::of(&object)) {
+        match api.write(verb, path, body).await.and_then(|object| Meta::of(&object)) {
             Ok(meta) => Outcome::Done(meta.resource_version),
             Err(error) => outcome_of(error),
         }

@@ -48,6 +48,11 @@ pub fn read_database(path: &Path) -> Result<Database, InputError> {
     read(path, limits::DOCUMENT, document::read_database)
 }
 
+/// One mapping of settings. An empty file gives the defaults.
+pub fn read_settings<T: serde::de::DeserializeOwned + Default>(path: &Path) -> Result<T, InputError> {
+    read(path, limits::DOCUMENT, document::read_settings)
+}
+
 /// The text of a file of manifests.
 pub fn read_text(path: &Path) -> Result<String, InputError> {
     read(path, limits::MANIFESTS, whole)

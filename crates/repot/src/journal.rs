@@ -18,7 +18,10 @@ pub fn owner_reference(run: &str, uid: &str) -> Value {
 }
 
 /// Two writers of one page pick the same name, so only one of them succeeds.
-pub fn page_write(page: &Page, run_uid: &str) -> (Verb, String, Value) {
+///
+/// The pages of a run that `is_held` by the finalizer have no owner until it ends. A deletion in the foreground would
+/// take them first, and the clean-up needs them.
+pub fn page_write(page: &Page, run_uid: &str, is_held: bool) -> (Verb, String, Value) {
     let name = format!("{}-{run_uid}-{}", page.spec.run, page.spec.number);
     let body = json!({
         "apiVersion": API_VERSION,
@@ -27,7 +30,7 @@ pub fn page_write(page: &Page, run_uid: &str) -> (Verb, String, Value) {
             "name": name,
             "resourceVersion": page.resource_version,
             "labels": {RUN_UID: run_uid},
-            "ownerReferences": [owner_reference(&page.spec.run, run_uid)],
+            "ownerReferences": (!is_held).then(|| [owner_reference(&page.spec.run, run_uid)]),
         },
         "spec": page.spec,
     });
@@ -41,9 +44,23 @@ pub fn page_write(page: &Page, run_uid: &str) -> (Verb, String, Value) {
 pub async fn read(api: &Api, run_uid: &str) -> Result<Vec<Page>, CallError> {
     let mut pages = Vec::new();
     let selector = format!("{RUN_UID}={run_uid}");
-    api.list(&collection(), ("labelSelector", &selector), |json| decode(json).map(|page| pages.push(page))).await?;
+    api.home()
+        .list(&collection(), ("labelSelector", &selector), |json| decode(json).map(|page| pages.push(page)))
+        .await?;
     pages.sort_by_key(|page: &Page| page.spec.number);
     Ok(pages)
+}
+
+/// Makes the run the owner of its pages.
+pub async fn adopt(home: &Api, run: &str, run_uid: &str) -> Result<(), CallError> {
+    let (mut pages, selector) = (Vec::<Value>::new(), format!("{RUN_UID}={run_uid}"));
+    home.list(&collection(), ("labelSelector", &selector), |json| parse(json).map(|page| pages.push(page))).await?;
+    for mut page in pages.into_iter().filter(|page| page["metadata"]["ownerReferences"].is_null()) {
+        page["metadata"]["ownerReferences"] = json!([owner_reference(run, run_uid)]);
+        let path = format!("{}/{}", collection(), escaped(page["metadata"]["name"].as_str().unwrap_or_default()));
+        home.write(Verb::Replace, &path, &page).await?;
+    }
+    Ok(())
 }
 
 fn decode(json: &str) -> Result<Page, CallError> {

@@ -9,7 +9,7 @@ mod record;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant, SystemTime};
 
-pub use record::{Holder, read_holder};
+pub use record::{Holder, has_operator, read_holder};
 use repot_api::Name;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -84,12 +84,23 @@ pub struct Lease {
 
 impl Lease {
     /// Starts to watch the Lease and writes nothing yet, so that a dead holder's time runs out meanwhile.
+    /// It is not taken while an operator is in charge, or is handing over to another.
     pub fn watch(api: &Api) -> Self {
+        Self::start(api, true)
+    }
+
+    /// For the operator's own engines.
+    pub fn contend(api: &Api) -> Self {
+        Self::start(api, false)
+    }
+
+    fn start(api: &Api, is_deferent: bool) -> Self {
         let host = hostname::get().map_or_else(|_| "repot".into(), |name| name.to_string_lossy().into_owned());
         let identity = Name::from(format!("{host}_{}_{:08x}", std::process::id(), fastrand::u32(..)));
         let ((wish, wishes), (positions, position)) =
             (watch::channel(Wish::Watch), watch::channel(Position::default()));
-        let keeper = tokio::spawn(keeper::Keeper::new(api.clone(), identity.clone(), wishes, positions).run());
+        let keeper =
+            tokio::spawn(keeper::Keeper::new(api.clone(), identity.clone(), is_deferent, wishes, positions).run());
         Self { identity, wish, position, keeper }
     }
 
@@ -99,7 +110,8 @@ impl Lease {
 
     /// Takes the Lease as soon as it is free, keeps it, and retakes it when it is lost.
     pub fn claim(&self, runs: BTreeSet<Name>) {
-        self.wish.send_replace(Wish::Hold(runs));
+        let wish = Wish::Hold(runs);
+        self.wish.send_if_modified(|known| std::mem::replace(known, wish.clone()) != wish);
     }
 
     pub fn tenure(&self) -> Option<Tenure> {
@@ -142,6 +154,11 @@ impl Tenure {
     pub fn holds(&self) -> bool {
         let position = self.position.borrow();
         position.term == self.term && position.holds()
+    }
+
+    /// The same, as the failure of the write.
+    pub fn check(&self) -> Result<(), CallError> {
+        self.holds().then_some(()).ok_or_else(|| CallError::Unanswered("the Lease could not be renewed".into()))
     }
 }
 

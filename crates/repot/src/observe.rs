@@ -57,11 +57,13 @@ impl Observer {
         let behind: BTreeSet<Kind> = Kind::ALL.iter().copied().filter(|kind| wanted(*kind)).collect();
         let mut world = World::default();
         world.server_version = Version::parse(&api.cluster().server_version);
+        world.target = api.cluster().target().cloned();
         let (sender, sightings) = mpsc::channel(QUEUE);
         let (reconnect, mut _feeds) = (watch::Sender::new(()), JoinSet::new());
         let catalogue = Arc::new(Catalogue::default());
         for &kind in &behind {
-            let feed = feed::Feed::new(api.clone(), catalogue.clone(), kind, sender.clone(), reconnect.subscribe());
+            let keeper = if kind.is_repots() { api.home() } else { api.clone() };
+            let feed = feed::Feed::new(keeper, catalogue.clone(), kind, sender.clone(), reconnect.subscribe());
             _feeds.spawn(feed.run());
         }
         let (failing, shifted) = (BTreeMap::new(), Instant::now());

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Api, CallError, Meta, Verb, kind_path, object_path, parse};
 use crate::cluster::ClusterError;
+use crate::{finalizer, journal};
 
 /// Another process's status writes may come between a read and a write.
 const TRIES: usize = 5;
@@ -29,6 +30,37 @@ pub fn meta(run: &Migration) -> Meta {
     Meta { name: run.name.clone(), uid: run.uid.clone(), generation: run.generation, ..Meta::default() }
 }
 
+/// An ended run comes to life again when it is asked to roll back.
+pub fn has_ended(run: &Migration) -> bool {
+    run.status.phase.has_ended() && run.status.observed_generation >= run.generation
+}
+
+/// It has ended, and needs no driver to take its finalizer off.
+pub fn is_over(run: &Migration) -> bool {
+    has_ended(run) && !run.is_held
+}
+
+pub async fn find(api: &Api, name: &Name) -> Result<Option<Stored>, CallError> {
+    let Some(json) = api.home().find(&path(name)).await? else { return Ok(None) };
+    match wire::decode(Kind::NodeMigration, &json).map_err(CallError::garbled)? {
+        Object::Migration(run) => Ok(Some(Stored { run, object: parse(&json)? })),
+        _ => Err(CallError::garbled("it is not a NodeMigration")),
+    }
+}
+
+/// Puts the finalizer on or takes it off, as `is_wanted` says of the run when it is read afresh.
+pub async fn set_held(api: &Api, name: &Name, uid: &Name, is_wanted: fn(&Migration) -> bool) -> Result<(), CallError> {
+    let (home, found) = (api.home(), find(api, name).await?);
+    let Some(Stored { run, object }) = found.filter(|it| it.run.uid == *uid && it.run.is_held != is_wanted(&it.run))
+    else {
+        return Ok(());
+    };
+    if run.is_held {
+        journal::adopt(&home, name, uid).await?;
+    }
+    finalizer::set(&home, &path(name), &object, !run.is_held).await.map(drop)
+}
+
 /// Sorted by name. None are stored where the definition is not installed.
 pub async fn list(api: &Api) -> Result<Vec<Stored>, ClusterError> {
     let mut runs = Vec::new();
@@ -46,8 +78,8 @@ pub async fn create(api: &Api, run: &NodeMigration) -> Result<Meta, ClusterError
     let mut object = json!(run);
     object["metadata"] =
         json!({"name": run.metadata.name, "labels": run.metadata.labels, "annotations": run.metadata.annotations});
-    let created = api.write(Verb::Create, &kind_path(Kind::NodeMigration, ""), &object).await;
-    created.and_then(|json| Meta::of(&json)).map_err(|error| api.explain("store the run", error))
+    let created = api.home().write(Verb::StrictCreate, &kind_path(Kind::NodeMigration, ""), &object).await;
+    created.and_then(|json| Meta::of(&json)).map_err(|error| api.home().explain("store the run", error))
 }
 
 /// Replaces the spec, but for the steering that the stored one has received. It writes nothing if they are alike.
@@ -56,13 +88,13 @@ pub async fn update(api: &Api, run: &Migration, spec: &NodeMigrationSpec) -> Res
     loop {
         match try_update(api, run, spec).await {
             Err(error) if error.code() == Some(409) && tries.next().is_some() => {}
-            result => return result.map_err(|error| api.explain("update the run", error)),
+            result => return result.map_err(|error| api.home().explain("update the run", error)),
         }
     }
 }
 
 async fn try_update(api: &Api, run: &Migration, spec: &NodeMigrationSpec) -> Result<Meta, CallError> {
-    let json = api.get(&path(&run.name)).await?;
+    let json = api.home().get(&path(&run.name)).await?;
     let mut object: Value = parse(&json)?;
     if object["metadata"]["uid"] != *run.uid {
         return Err(CallError::Answered { code: 409, message: "it was replaced meanwhile".into() });
@@ -72,7 +104,7 @@ async fn try_update(api: &Api, run: &Migration, spec: &NodeMigrationSpec) -> Res
         return Meta::of(&json);
     }
     object["spec"] = json!(spec);
-    Meta::of(&api.write(Verb::Replace, &path(&run.name), &object).await?)
+    Meta::of(&api.home().write(Verb::Replace, &path(&run.name), &object).await?)
 }
 
 /// The steering alone, which holds even if the rest of the spec cannot be read.
@@ -90,14 +122,14 @@ pub fn steering(object: &Value) -> NodeMigrationSpec {
 /// Merges `fields` into the spec.
 pub async fn steer(api: &Api, run: &Migration, fields: Value) -> Result<Meta, ClusterError> {
     let patch = json!({"metadata": {"uid": run.uid}, "spec": fields});
-    let patched = api.write(Verb::MergePatch, &path(&run.name), &patch).await;
-    patched.and_then(|json| Meta::of(&json)).map_err(|error| api.explain("update the run", error))
+    let patched = api.home().write(Verb::MergePatch, &path(&run.name), &patch).await;
+    patched.and_then(|json| Meta::of(&json)).map_err(|error| api.home().explain("update the run", error))
 }
 
 /// Deletes a run, and with it its journal, unless it has been steered or has started since it was read.
 pub async fn delete(api: &Api, run: &Migration) -> Result<(), ClusterError> {
     let delete = async {
-        let Some(json) = api.find(&path(&run.name)).await? else { return Ok(()) };
+        let Some(json) = api.home().find(&path(&run.name)).await? else { return Ok(()) };
         let meta = Meta::of(&json)?;
         let unchanged = matches!(wire::decode(Kind::NodeMigration, &json), Ok(Object::Migration(now))
             if (&now.uid, now.generation, now.status.started_at) == (&run.uid, run.generation, run.status.started_at));
@@ -106,7 +138,9 @@ pub async fn delete(api: &Api, run: &Migration) -> Result<(), ClusterError> {
         }
         let preconditions = json!({"uid": run.uid, "resourceVersion": meta.resource_version});
         let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions});
-        api.write(Verb::Delete, &path(&run.name), &options).await.map(drop)
+        api.home().write(Verb::Delete, &path(&run.name), &options).await?;
+        // It has nothing to clean up, and nobody may be driving it.
+        set_held(api, &run.name, &run.uid, |_| false).await
     };
-    delete.await.map_err(|error| api.explain("replace the earlier run", error))
+    delete.await.map_err(|error| api.home().explain("replace the earlier run", error))
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::DatabaseStatus;
 use crate::Span;
+use crate::fleet::LocalKubeConfig;
 use crate::invalid::{Invalid, require};
 use crate::labels::is_dns_name;
 use crate::tidb::Component;
@@ -28,6 +29,9 @@ const MOST_POOLS: usize = 32;
 #[serde(rename_all = "camelCase")]
 pub struct DatabaseSpec {
     pub tidb: TidbReference,
+    /// The cluster that it runs in, in the namespace of the same name. By default the one that holds this resource.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kube_config: Option<LocalKubeConfig>,
     /// Where each component is meant to run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
@@ -95,6 +99,7 @@ impl DatabaseSpec {
     pub fn validate(&self) -> Result<(), Invalid> {
         let name = &self.tidb.name;
         require(is_dns_name(name), "spec.tidb.name", format!("`{name}` is not the name of an object"))?;
+        self.kube_config.iter().try_for_each(|config| config.within("any").validate("spec.kubeConfig"))?;
         let too_many = format!("give at most {MOST_INTENTS} entries");
         require(self.placement.len() <= MOST_INTENTS, "spec.placement", too_many)?;
         self.placement.iter().enumerate().try_for_each(|(index, intent)| {

@@ -5,8 +5,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{NodeMigrationStatus, PoolPair};
+use crate::cloud::SecretKey;
+use crate::fleet::KubeConfig;
 use crate::tidb::TidbSettings;
-use crate::{Labels, Reason, Selector, Span};
+use crate::window::Window;
+use crate::{Labels, Reason, Selector, Span, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema, CustomResource)]
 #[kube(group = "repot.dev", version = "v1alpha1", kind = "NodeMigration", status = "NodeMigrationStatus")]
@@ -23,11 +26,18 @@ use crate::{Labels, Reason, Selector, Span};
 #[kube(printcolumn = r#"{"name":"Seconds left","type":"integer","jsonPath":".status.remainingSeconds","priority":1}"#)]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("has(self.kubeConfig) == has(oldSelf.kubeConfig) && (!has(self.kubeConfig) || self.kubeConfig == oldSelf.kubeConfig)").message("kubeConfig cannot change"))]
 pub struct NodeMigrationSpec {
     /// The old pools, each with the pool that replaces it.
     #[schemars(length(min = 1, max = 256))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("pools cannot change: abort this run and start another"))]
     pub pools: Vec<PoolPair>,
+    /// The cluster whose nodes move. By default the one that holds this resource.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kube_config: Option<KubeConfig>,
+    /// No move starts outside these, or when it would overrun one. By default any time will do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub windows: Vec<Window>,
     /// When pools that repot cloned are retired. A pool chosen by selector is never deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retire: Option<Retire>,
@@ -77,6 +87,11 @@ pub struct NodeMigrationSpec {
 impl NodeMigrationSpec {
     pub fn between(from: Selector, to: Selector) -> Self {
         Self { pools: vec![PoolPair::between(from, to)], ..Self::default() }
+    }
+
+    /// The Secret that names its cluster, unless that is the one which holds it.
+    pub fn target(&self) -> Option<&SecretKey> {
+        self.kube_config.as_ref().map(|config| &config.secret_ref)
     }
 
     pub fn max_parallel(&self, pods_to_move: usize) -> usize {
@@ -267,6 +282,8 @@ pub struct Approval {
     /// The user name that the API server knew the approver by.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -38,6 +38,12 @@ pub struct NodeMigrationStatus {
     pub left_behind: u32,
     /// An estimate of the work left, from the pods' past start-up times.
     pub remaining_seconds: u64,
+    /// With maintenance windows, when that work would end, counting the closed hours.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_end: Option<Time>,
+    /// When its phase or one of its counts last changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_progress_at: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,6 +51,12 @@ pub struct NodeMigrationStatus {
     /// How many waits there are, listed or not.
     pub wait_count: u32,
     pub waits: Vec<Wait>,
+    /// The 50 longest waits that are over.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub past_waits: Vec<PastWait>,
+    /// The first 50 of the pods that are left on the old nodes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub leftovers: Vec<Finding>,
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
@@ -103,6 +115,15 @@ pub struct PhaseProgress {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
     pub since: Time,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+/// All the times that one object waited for one reason, in the words of the last.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PastWait {
+    pub since: Time,
+    pub seconds: u64,
     #[serde(flatten)]
     pub finding: Finding,
 }

@@ -19,6 +19,8 @@ impl NodeMigrationSpec {
         self.pools.iter().enumerate().try_for_each(|(index, pair)| pair.validate(&format!("spec.pools[{index}]")))?;
         let problem = "a cloned pool is sized by the rehearsal, and takes no placeholders";
         require(self.placeholders.is_none() || !self.has_cloud_pools(), "spec.placeholders", problem)?;
+        self.kube_config.iter().try_for_each(|config| config.validate("spec.kubeConfig"))?;
+        crate::window::validate(&self.windows, "spec.windows")?;
         require(self.workloads.len() <= MOST_RULES, "spec.workloads", format!("give at most {MOST_RULES} rules"))?;
         require(self.max_parallel != Some(0), "spec.maxParallel", "must be at least 1")?;
         require(self.max_starts_per_node != Some(0), "spec.maxStartsPerNode", "must be at least 1")?;

@@ -8,8 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Addon, ControlPlane, UpgradeStatus};
+use crate::cloud::SecretKey;
+use crate::fleet::KubeConfig;
 use crate::migration::NodeMigrationSpec;
-use crate::{Name, Span};
+use crate::window::Window;
+use crate::{Name, Span, Time};
 
 fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
@@ -47,6 +50,18 @@ pub struct UpgradeSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub max_parallel: Option<u32>,
+    /// The cluster of the steps that name none. By default the one that holds this resource.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kube_config: Option<KubeConfig>,
+    /// The clusters that steps can name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub clusters: Vec<FleetCluster>,
+    /// No step that changes a cluster, and no move, starts outside these. By default any time will do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub windows: Vec<Window>,
+    /// The account as which `manifests`, `job` and `wait` steps act, each in its own cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_account: Option<ServiceAccount>,
     pub steps: Vec<Step>,
     /// Start no further step. Set by `repot pause`.
     #[serde(default, skip_serializing_if = "Not::not")]
@@ -66,6 +81,58 @@ impl UpgradeSpec {
     pub fn max_parallel(&self) -> usize {
         self.max_parallel.unwrap_or(8) as usize
     }
+
+    fn cluster_of(&self, step: &Step) -> Option<&FleetCluster> {
+        let name = step.cluster.as_ref()?;
+        self.clusters.iter().find(|cluster| cluster.name == *name)
+    }
+
+    /// The Secret that names the step's cluster, unless that is the one which holds the Upgrade.
+    pub fn target_of(&self, step: &Step) -> Option<&SecretKey> {
+        let config = self.cluster_of(step).map(|cluster| &cluster.kube_config).or(self.kube_config.as_ref());
+        config.map(|config| &config.secret_ref)
+    }
+
+    /// The nearest that are given: its own, its cluster's or the Upgrade's. Waits and approvals keep to none.
+    pub fn windows_of<'a>(&'a self, step: &'a Step) -> &'a [Window] {
+        let all = [
+            step.nodes.as_ref().map(|nodes| &nodes.windows),
+            self.cluster_of(step).map(|it| &it.windows),
+            Some(&self.windows),
+        ];
+        let nearest = all.into_iter().flatten().find(|windows| !windows.is_empty());
+        nearest.filter(|_| step.wait.is_none() && step.approval.is_none()).map_or(&[], Vec::as_slice)
+    }
+
+    /// The spec of a `nodes` step's NodeMigration.
+    pub fn migration_of(&self, step: &Step) -> Option<NodeMigrationSpec> {
+        let kube_config = self.target_of(step).map(|secret| KubeConfig { secret_ref: secret.clone() });
+        Some(NodeMigrationSpec { kube_config, windows: self.windows_of(step).into(), ..step.nodes.clone()? })
+    }
+
+    /// The user that the step impersonates.
+    pub fn actor_of(&self, step: &Step) -> Option<String> {
+        let ServiceAccount { namespace, name } = self.service_account.as_ref()?;
+        let acts = matches!(step.work()?, Work::Manifests(_) | Work::Job(_) | Work::Wait(_));
+        acts.then(|| format!("system:serviceaccount:{namespace}:{name}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FleetCluster {
+    /// Also `cluster.name` in the templates of its steps.
+    pub name: String,
+    pub kube_config: KubeConfig,
+    /// In place of the Upgrade's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub windows: Vec<Window>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ServiceAccount {
+    pub namespace: String,
+    pub name: String,
 }
 
 /// It has exactly one action.
@@ -81,6 +148,12 @@ pub struct Step {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub after: Vec<Name>,
+    /// One of `spec.clusters`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    /// How long after it has finished the steps that depend on it may start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub soak: Option<Span>,
     /// For all its attempts. By default 10m for manifests, 1h for a wait, a job or an add-on, and otherwise none. 0s means none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Span>,
@@ -256,4 +329,6 @@ pub struct StepApproval {
     pub fingerprint: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<Time>,
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::migration::Wait;
+use crate::migration::{PastWait, Wait};
 use crate::text_form::named_states;
 use crate::{Condition, Name, Time};
 
@@ -44,6 +44,9 @@ pub struct UpgradeStatus {
     pub steps: Vec<StepStatus>,
     /// At most 50, the oldest first.
     pub waits: Vec<Wait>,
+    /// The 50 longest waits that are over.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub past_waits: Vec<PastWait>,
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }

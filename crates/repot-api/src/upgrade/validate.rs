@@ -1,11 +1,11 @@
 //! The rules of an upgrade that its types cannot express.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Manifests, Step, UpgradeSpec, WaitFor, Work};
+use super::{FleetCluster, Manifests, Step, UpgradeSpec, WaitFor, Work};
 use crate::invalid::{Invalid, require};
 use crate::labels::is_dns_name;
-use crate::{did_you_mean, validate_name};
+use crate::{did_you_mean, validate_name, window};
 
 /// With each step's error, the status must still fit in one object.
 const MOST_STEPS: usize = 1500;
@@ -27,7 +27,32 @@ impl UpgradeSpec {
             "is missing, and `controlPlane` and `perHop` need it",
         )?;
         self.steps.iter().enumerate().try_for_each(|(index, step)| step.validate(&format!("spec.steps[{index}]")))?;
+        self.validate_places()?;
         self.ordered().map(drop)
+    }
+
+    fn validate_places(&self) -> Result<(), Invalid> {
+        self.kube_config.iter().try_for_each(|config| config.validate("spec.kubeConfig"))?;
+        window::validate(&self.windows, "spec.windows")?;
+        if let Some(account) = &self.service_account {
+            validate_namespace(Some(&account.namespace), "spec.serviceAccount")?;
+            require(is_dns_name(&account.name), "spec.serviceAccount.name", "is not a ServiceAccount's name")?;
+        }
+        require(self.clusters.len() <= MOST_STEPS, "spec.clusters", format!("give at most {MOST_STEPS} clusters"))?;
+        let mut names = BTreeSet::new();
+        for (index, FleetCluster { name, kube_config, windows }) in self.clusters.iter().enumerate() {
+            let at = format!("spec.clusters[{index}]");
+            validate_name(name).map_err(|invalid| Invalid { field: format!("{at}.name"), ..invalid })?;
+            require(names.insert(name.as_str()), format!("{at}.name"), format!("two clusters are called `{name}`"))?;
+            kube_config.validate(&format!("{at}.kubeConfig"))?;
+            window::validate(windows, &format!("{at}.windows"))?;
+        }
+        let named = self.steps.iter().enumerate().filter_map(|(index, step)| Some((index, step.cluster.as_deref()?)));
+        named.filter(|(_, name)| !names.contains(name)).try_for_each(|(index, name)| {
+            let problem =
+                format!("spec.clusters has none called `{name}`{}", did_you_mean(name, names.iter().copied()));
+            Err(Invalid { field: format!("spec.steps[{index}].cluster"), problem })
+        })
     }
 
     /// Each step's index with those of its dependencies, and every step after its dependencies.
@@ -104,6 +129,11 @@ impl Step {
                 Work::Nodes(spec) => {
                     let is_steered = spec.paused || spec.abort || spec.rollback || !spec.approvals.is_empty();
                     require(!is_steered, &at, "a step is steered through its Upgrade")?;
+                    require(
+                        spec.kube_config.is_none(),
+                        format!("{at}.kubeConfig"),
+                        "give the step a `cluster` instead",
+                    )?;
                     spec.validate().map_err(|it| Invalid { field: it.field.replacen("spec", &at, 1), ..it })
                 }
                 Work::ControlPlane(plane) => {

@@ -6,12 +6,13 @@
 
 use std::collections::BTreeMap;
 
-use repot_api::migration::Wait;
+use repot_api::migration::{LISTED_WAITS, Wait};
 use repot_api::upgrade::{OnFailure, StepState, StepStatus, UpgradeStatus};
-use repot_api::{Finding, Name, Span, Time};
+use repot_api::{Finding, Name, Reason, Span, Time};
 
-use super::{Graph, summary};
+use super::{Graph, holds, summary};
 use crate::prose::excerpt;
+use crate::waits::continued;
 
 const LONGEST_MESSAGE: usize = 500;
 /// A step that is picked up, or resumed, has this long to show where it stands, even if its time ran out meanwhile.
@@ -57,12 +58,21 @@ struct Pace {
     waits: Vec<Wait>,
 }
 
+impl Pace {
+    /// Its cluster cannot be reached. That must hold up no other step, so it neither times out nor takes a slot.
+    fn is_cut_off(&self) -> bool {
+        self.waits.iter().any(|wait| wait.finding.reason == Reason::ClusterUnreachable)
+    }
+}
+
 #[derive(Debug)]
 pub struct Scheduler {
     status: UpgradeStatus,
     paces: BTreeMap<Name, Pace>,
     /// The generation whose steps the status lists.
     adopted: Option<i64>,
+    /// Of the steps that would start but for a soak or a window, and when the first of those ends.
+    held: (Vec<Wait>, Option<Time>),
 }
 
 fn end(record: &mut StepStatus, state: StepState, now: Time) {
@@ -71,7 +81,7 @@ fn end(record: &mut StepStatus, state: StepState, now: Time) {
 
 impl Scheduler {
     pub fn resume(status: UpgradeStatus) -> Self {
-        Self { status, paces: BTreeMap::new(), adopted: None }
+        Self { status, paces: BTreeMap::new(), adopted: None, held: Default::default() }
     }
 
     /// Starts and ends what is due, and returns the status that says so.
@@ -84,7 +94,7 @@ impl Scheduler {
         let can_go_on = self.start_ready(graph, now);
         let under_way = self.status.steps.iter().filter(|record| record.state.is_under_way());
         let waits = under_way.filter_map(|record| self.paces.get(&record.name)).flat_map(|pace| pace.waits.clone());
-        let waits = waits.collect();
+        let waits = waits.chain(self.held.0.iter().cloned()).collect();
         summary::sum_up(&mut self.status, &graph.spec, waits, can_go_on, now);
         &self.status
     }
@@ -119,8 +129,10 @@ impl Scheduler {
             let limit = step.time_limit();
             let reprieve = now + limit.unwrap_or(GRACE).min(GRACE);
             let pace = self.paces.entry(record.name.clone()).or_insert_with(|| Pace { reprieve, ..Pace::default() });
-            if graph.spec.paused {
-                pace.reprieve = reprieve;
+            if pace.is_cut_off() {
+                pace.reprieve = now + limit.unwrap_or_default();
+            } else if graph.spec.paused {
+                pace.reprieve = pace.reprieve.max(reprieve);
             }
             let is_over = |limit: &Span| now >= pace.reprieve.max(record.started_at.unwrap_or(now) + *limit);
             match limit.filter(is_over) {
@@ -137,9 +149,10 @@ impl Scheduler {
         }
     }
 
-    /// Returns whether a step could start but for a pause or the limit.
+    /// Returns whether a step could start but for a pause, the limit, a soak or a window.
     fn start_ready(&mut self, graph: &Graph, now: Time) -> bool {
         let (spec, records) = (&graph.spec, &mut self.status.steps);
+        self.held = Default::default();
         let halts = |(record, step): (&StepStatus, &repot_api::upgrade::Step)| {
             matches!(record.state, StepState::Failed | StepState::Stopping)
                 && step.on_failure != Some(OnFailure::Continue)
@@ -158,18 +171,34 @@ impl Scheduler {
         for step in graph.order.iter().copied() {
             is_clear[step] = graph.after[step].iter().all(|it| is_clear[*it] && records[*it].state.is_finished());
         }
-        let under_way = records.iter().filter(|record| record.state.is_under_way()).count();
-        let slots = if spec.paused { 0 } else { spec.max_parallel().saturating_sub(under_way) };
-        let is_ready = |(record, is_clear): &(&mut StepStatus, bool)| *is_clear && record.state == StepState::Pending;
-        let mut ready = records.iter_mut().zip(is_clear).filter(is_ready);
-        for (record, _) in ready.by_ref().take(slots) {
+        let takes_a_slot =
+            |it: &&StepStatus| it.state.is_under_way() && !self.paces.get(&it.name).is_some_and(Pace::is_cut_off);
+        let mut slots = if spec.paused {
+            0
+        } else {
+            spec.max_parallel().saturating_sub(records.iter().filter(takes_a_slot).count())
+        };
+        for index in (0..records.len()).filter(|index| is_clear[*index]) {
+            if records[index].state != StepState::Pending {
+                continue;
+            } else if let Some((finding, until)) = holds::on(graph, records, index, now) {
+                let (waits, wake) = &mut self.held;
+                let is_new = waits.len() < LISTED_WAITS && waits.iter().all(|wait| wait.finding != finding);
+                waits.extend(is_new.then(|| continued(&self.status.waits, finding, now)));
+                *wake = wake.iter().copied().chain(until).min();
+                continue;
+            } else if slots == 0 {
+                return true;
+            }
+            slots -= 1;
+            let record = &mut records[index];
             (record.state, record.started_at) = (StepState::Running, Some(now));
             record.attempts = record.attempts.saturating_add(1);
             // The call to an earlier version of the step may still be out.
             let is_out = self.paces.get(&record.name).is_some_and(|pace| pace.is_out);
             self.paces.insert(record.name.clone(), Pace { is_out, ..Pace::default() });
         }
-        ready.next().is_some()
+        !self.held.0.is_empty()
     }
 
     /// The looks that are due, of which each must be answered with [`Self::report`], and when to advance again.
@@ -191,7 +220,7 @@ impl Scheduler {
                 wakes.extend(limit.map(|limit| pace.reprieve.max(started + limit)).into_iter().chain([pace.next]));
             }
         }
-        (calls, wakes.into_iter().min())
+        (calls, wakes.into_iter().chain(self.held.1).min())
     }
 
     pub fn report(&mut self, name: &Name, call: &Call, report: Report, now: Time) {
@@ -206,12 +235,7 @@ impl Scheduler {
         let short = |text: String| excerpt(&text, LONGEST_MESSAGE);
         match (report, call.order) {
             (Report::Waiting(message, findings), _) => {
-                let since = |finding: &Finding| {
-                    let is_same =
-                        |it: &&Wait| (it.finding.reason, &it.finding.object) == (finding.reason, &finding.object);
-                    pace.waits.iter().find(is_same).map_or(now.whole_seconds(), |wait| wait.since)
-                };
-                pace.waits = findings.into_iter().map(|finding| Wait { since: since(&finding), finding }).collect();
+                pace.waits = findings.into_iter().map(|finding| continued(&pace.waits, finding, now)).collect();
                 // A step that has taken long is in no hurry.
                 pace.next = now + Span::millis(((now - call.started).as_millis() / 30).clamp(100, 3000));
                 (record.message, pace.errors_in_a_row) = (short(message), 0);
@@ -219,6 +243,7 @@ impl Scheduler {
             (Report::Passing(error), order) => {
                 pace.next = now + Span::millis((250 << pace.errors_in_a_row.min(7)).min(30_000));
                 pace.errors_in_a_row += 1;
+                pace.waits.retain(|wait| wait.finding.reason != Reason::ClusterUnreachable);
                 if order == Order::Advance {
                     (record.attempts, record.last_error) = (record.attempts.saturating_add(1), Some(short(error)));
                 } else {

@@ -2,9 +2,10 @@
 
 use repot_api::migration::{LISTED_WAITS, Wait};
 use repot_api::upgrade::{StepState, UpgradePhase, UpgradeSpec, UpgradeStatus};
-use repot_api::{Condition, Reason, Time};
+use repot_api::{Condition, Finding, Reason, Time};
 
 use crate::prose::{excerpt, list};
+use crate::waits::remember;
 
 pub(super) fn sum_up(status: &mut UpgradeStatus, spec: &UpgradeSpec, mut waits: Vec<Wait>, can_go_on: bool, now: Time) {
     let named = |holds: fn(StepState) -> bool| -> Vec<_> {
@@ -19,14 +20,27 @@ pub(super) fn sum_up(status: &mut UpgradeStatus, spec: &UpgradeSpec, mut waits: 
         _ if spec.abort => (UpgradePhase::Aborting, format!("stopping {}", list(&under_way))),
         0 if !can_go_on => (UpgradePhase::Failed, format!("{} failed", list(&failed))),
         _ if spec.paused => (UpgradePhase::Paused, "no further step starts".into()),
+        0 => (
+            UpgradePhase::Running,
+            waits.first().map_or_else(String::new, |it| format!("{}: {}", it.finding.object, it.finding.message)),
+        ),
         all if all == approvals => (UpgradePhase::AwaitingApproval, format!("{} must be approved", list(&under_way))),
         _ => (UpgradePhase::Running, format!("running {}", list(&under_way))),
     };
     let is_stuck = waits.iter().any(|wait| wait.finding.reason.blocks());
+    let is_outside =
+        |it: &&Finding| matches!(it.reason, Reason::ClusterUnreachable | Reason::LeaseHeld | Reason::WindowTooShort);
+    let cause = waits.iter().map(|wait| &wait.finding).find(is_outside).cloned();
     waits.sort_by_key(|wait| wait.since);
+    status.past_waits = remember(&status.past_waits, &status.waits, &waits, now);
     waits.truncate(LISTED_WAITS);
     (status.progress, status.waits) = (format!("{finished}/{}", status.steps.len()), waits);
-    conclude(status, phase, &phase.to_string(), &message, is_stuck, now);
+    match cause {
+        Some(it) => {
+            conclude(status, phase, &it.reason.to_string(), &format!("{}: {}", it.object, it.message), true, now)
+        }
+        None => conclude(status, phase, &phase.to_string(), &message, is_stuck, now),
+    }
 }
 
 /// For a stored spec that is not valid. What is known of its steps is kept.

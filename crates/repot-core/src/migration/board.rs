@@ -34,6 +34,10 @@ pub(super) struct Summary {
     /// Its moves, by the phase whose progress they count towards.
     pub by_phase: Vec<(Name, u32)>,
     pub canary: bool,
+    /// It waits until no other group has a move left.
+    pub goes_last: bool,
+    /// It can do nothing before the next maintenance window, so its health is not asked.
+    pub is_asleep: bool,
     /// Pods that have yet to begin their move.
     pub pending: u32,
     pub in_flight: u32,
@@ -105,6 +109,8 @@ pub(super) struct Board {
     parked: BTreeSet<ObjectRef>,
     timers: BTreeSet<(Time, ObjectRef)>,
     first_wave: usize,
+    /// The moves of the groups that go last.
+    last_moves: u32,
     /// The group that moves before the approval.
     pub canary: Option<ObjectRef>,
     pub canary_passed: bool,
@@ -206,7 +212,8 @@ impl Board {
             self.file(&key, &summary, true);
             self.groups.insert(key, summary);
         }
-        if rule_finished || (first_wave > 0 && self.first_wave == 0) {
+        let is_last_turn = self.last_moves > 0 && self.moves == self.last_moves;
+        if rule_finished || is_last_turn || (first_wave > 0 && self.first_wave == 0) {
             self.open_gates();
         }
         replaced
@@ -249,6 +256,7 @@ impl Board {
         set(&mut self.parked, summary.parked.then(|| key.clone()), present);
         set(&mut self.timers, summary.wake_at.map(|at| (at, key.clone())), present);
         count(&mut self.moves, summary.moves());
+        count(&mut self.last_moves, if summary.goes_last { summary.moves() } else { 0 });
         count(&mut self.lingering, summary.lingering);
         count(
             &mut self.homeless,
@@ -283,7 +291,11 @@ impl Board {
     /// The smallest ordinary group in the canary's scope that can move by itself.
     pub fn choose_canary(&mut self, spec: &NodeMigrationSpec) {
         let fit = |(_, group): &(&ObjectRef, &Summary)| {
-            group.canary && group.pending > 0 && !group.stuck && self.waits_for(group, spec).is_empty()
+            group.canary
+                && !group.goes_last
+                && group.pending > 0
+                && !group.stuck
+                && self.waits_for(group, spec).is_empty()
         };
         let chosen =
             self.groups.iter().filter(fit).min_by_key(|(key, group)| (group.phase == CRITICAL, group.pending, *key));
@@ -297,6 +309,8 @@ impl Board {
     fn is_due(&self, key: &ObjectRef, summary: &Summary, spec: &NodeMigrationSpec) -> bool {
         if self.awaits_canary(spec) {
             return self.canary.as_ref() == Some(key);
+        } else if summary.goes_last {
+            return self.moves == self.last_moves;
         }
         (summary.phase == CRITICAL || self.first_wave == 0 || self.summoned.contains(key))
             && self.waits_for(summary, spec).is_empty()
@@ -305,7 +319,9 @@ impl Board {
     /// Whether the group moves by itself, or would if it were summoned.
     pub fn is_free_to_move(&self, controller: &ObjectRef, spec: &NodeMigrationSpec) -> bool {
         let group = self.group_of.get(controller).and_then(|key| self.groups.get(key));
-        group.is_some_and(|group| !group.stuck && !self.awaits_canary(spec) && self.waits_for(group, spec).is_empty())
+        group.is_some_and(|group| {
+            !group.stuck && !group.goes_last && !self.awaits_canary(spec) && self.waits_for(group, spec).is_empty()
+        })
     }
 
     pub fn summon(&mut self, controller: &ObjectRef) {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use repot_api::journal::{Method, Move};
+use repot_api::journal::{Availability, Method, Move};
 use repot_api::{Name, ObjectRef, Time};
 use rustc_hash::FxHashMap;
 
 use super::write::Write;
-use crate::model::Key;
+use crate::model::{Key, Pod};
 use crate::world::Index;
 
 #[derive(Debug)]
@@ -24,6 +24,7 @@ pub(super) struct Flight {
     /// The key and UID of the pod that is taken to replace the old one.
     pub replacement: Option<(Key, Name)>,
     pub load: Load,
+    pub lowest: Option<Availability>,
 }
 
 /// What a flight counts against.
@@ -37,7 +38,22 @@ pub(super) struct Load {
 impl Flight {
     pub fn new(intent: Move, began: Time) -> Self {
         let (release, eviction, preparation, undoing, load) = Default::default();
-        Self { intent, began, recorded: false, release, eviction, preparation, undoing, replacement: None, load }
+        Self {
+            intent,
+            began,
+            recorded: false,
+            release,
+            eviction,
+            preparation,
+            undoing,
+            replacement: None,
+            load,
+            lowest: None,
+        }
+    }
+
+    pub fn is_replaced_by(&self, pod: &Pod) -> bool {
+        self.replacement.as_ref().is_some_and(|(_, uid)| *uid == pod.uid)
     }
 
     /// A released pod serves on until its eviction is on its way.

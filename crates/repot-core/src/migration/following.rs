@@ -98,7 +98,8 @@ impl Visit<'_, '_> {
             && way.obstacles.is_empty()
             && !leads_too_soon
             && !self.is_overtaken(member)
-            && !self.pass.spec.paused;
+            && !self.pass.spec.paused
+            && !self.pass.is_outside_windows();
         let permit = match method {
             Method::Evict => self.limits.permit(member, way.relief.max(way.slack), self.flights().count() == 1).ok(),
             Method::Spare => (way.method == Method::Spare).then_some(usize::MAX),
@@ -346,8 +347,15 @@ impl super::run::State {
         let Some(flight) = self.flights.remove(uid) else { return };
         let replacement = flight.replacement.filter(|_| !withdrawn);
         let node = replacement.as_ref().and_then(|(key, uid)| pass.world.pods().exactly(key, uid)?.node.clone());
-        let end = MoveEnd { uid: uid.clone(), withdrawn, replacement: replacement.map(|(_, uid)| uid), node };
+        let end = MoveEnd {
+            uid: uid.clone(),
+            withdrawn,
+            replacement: replacement.map(|(_, uid)| uid),
+            node,
+            lowest: flight.lowest,
+        };
         self.log.end_move(&flight.intent, end, pass.now);
+        pass.out.plan.finished.extend((!withdrawn).then(|| (flight.intent.method, pass.now - flight.began)));
         pass.made_way = true;
         pass.ledger.release(uid);
     }

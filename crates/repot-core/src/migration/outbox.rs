@@ -5,6 +5,7 @@ use repot_api::{Name, Time};
 
 use super::flight::Flights;
 use crate::fit::Ledger;
+use crate::model::Key;
 use crate::protocol::{Action, Plan, Probe, Request};
 use crate::world::World;
 
@@ -12,6 +13,8 @@ pub(super) struct Pass<'a> {
     pub world: &'a World,
     pub spec: &'a NodeMigrationSpec,
     pub now: Time,
+    /// The pod that this process runs in.
+    pub own_pod: Option<&'a Key>,
     pub ledger: &'a mut Ledger,
     pub out: Outbox<'a>,
     /// The moves of the other runs.

@@ -41,9 +41,15 @@ pub struct Planner {
     pub(super) ledger: Ledger,
     unsettled_nodes: BTreeSet<Name>,
     epochs: u64,
+    own_pod: Option<Key>,
 }
 
 impl Planner {
+    /// For a process that runs in a pod of the cluster. That pod is the last of its group to move.
+    pub fn within(own_pod: Option<Key>) -> Self {
+        Self { own_pod, ..Self::default() }
+    }
+
     /// Takes a run on. One that is not stored is treated as deleted, so its marks are cleaned up.
     pub fn drive(&mut self, world: &World, name: &Name) {
         if !self.runs.contains_key(name) {
@@ -191,7 +197,8 @@ impl Planner {
                 let spec = resolved.as_deref().unwrap_or(spec);
                 let others = self.runs.iter().filter_map(|(name, run)| Some((name, &run.state.as_ref()?.flights)));
                 let (ledger, others) = (&mut self.ledger, others.collect());
-                let mut pass = Pass { world, spec, now, ledger, out, others, made_way: false };
+                let mut pass =
+                    Pass { world, spec, now, own_pod: self.own_pod.as_ref(), ledger, out, others, made_way: false };
                 work(state, &mut pass);
                 if pass.made_way {
                     self.touch_parked();

@@ -43,6 +43,8 @@ pub(super) struct State {
     /// What the last rehearsal found, while the run has not started.
     pub blockers: Option<Vec<Finding>>,
     pub plans: Vec<PoolPlan>,
+    /// That rehearsal was clear, and the run waits for its first maintenance window.
+    pub awaited_window: Option<Finding>,
     pub rehearsal: Write,
     pub last_look: Write,
     /// An uncached read has shown the old nodes empty.
@@ -83,6 +85,7 @@ impl State {
             doubt_until: now + DOUBT,
             blockers: None,
             plans: Vec::new(),
+            awaited_window: None,
             estate: Estate::default(),
             seen_empty: false,
             pressing_on: false,
@@ -179,7 +182,15 @@ impl State {
     }
 
     fn seek_admission(&mut self, pass: &mut Pass) {
-        if self.blockers.as_ref().is_some_and(Vec::is_empty) {
+        let is_clear = self.blockers.as_ref().is_some_and(Vec::is_empty);
+        let awaited = if is_clear { pass.await_window() } else { None };
+        if std::mem::replace(&mut self.awaited_window, awaited).is_some() && self.awaited_window.is_none() && is_clear {
+            // The cluster has had hours to change.
+            (self.blockers, self.rehearsal) = Default::default();
+        }
+        if self.awaited_window.is_some() {
+            return;
+        } else if self.blockers.as_ref().is_some_and(Vec::is_empty) {
             let without_extra_replica = pass.spec.tidb.extra_replica == Some(false);
             self.log.turn(Event::Started { without_extra_replica, pools: self.plans.clone() }, pass.now);
         } else if !pass.spec.paused && self.rehearsal.begin(None, pass.now) {

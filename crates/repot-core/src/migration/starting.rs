@@ -272,6 +272,10 @@ impl Visit<'_, '_> {
             owner_size: controller.size,
             was_unwell: member.health.is_unwell(),
             store: self.store_intent(member),
+            component: member.component,
+            availability: Some(self.availability(member.component, |peer| {
+                !peer.leaving && (peer.pod.uid != pod.uid || method == Method::Spare)
+            })),
         };
         self.state.log.begin_move(&intent, self.pass.now);
         self.state.flights.add(Flight::new(intent, self.pass.now));

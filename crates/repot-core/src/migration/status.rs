@@ -8,6 +8,7 @@ use repot_api::migration::{
     Wait,
 };
 use repot_api::tidb::PHASES;
+use repot_api::window::{Calendar, Window};
 use repot_api::{Condition, Finding, Name, ObjectRef, Reason, Span, Time};
 
 use super::admission::one_of_each;
@@ -18,6 +19,7 @@ use super::run::{FAILURES_TO_HALT, State};
 use crate::fit::Shortfall;
 use crate::model::Key;
 use crate::prose::{count, list};
+use crate::waits::remember;
 use crate::world::World;
 
 impl Planner {
@@ -107,6 +109,10 @@ impl Planner {
     ) -> Option<NodeMigrationStatus> {
         let findings: Vec<Finding> = self.waits(world, name).into_iter().map(|wait| wait.finding).collect();
         let phase = self.phase(name).or((!findings.is_empty()).then_some(previous.phase))?;
+        let leftovers = self.state(name).filter(|state| state.is_active()).map(|state| match state.board.left.len() {
+            0 => Vec::new(),
+            _ => self.exceptions_in_force(name),
+        });
         let run = self.runs.get_mut(name)?;
         let waits = run.age(findings, now);
         let mut status = match (&run.state, &run.migration.spec) {
@@ -119,18 +125,40 @@ impl Planner {
         }
         let deadline = run.migration.spec.as_ref().map_or(Span::ZERO, NodeMigrationSpec::stall_after);
         let overdue = |wait: &&Wait| match wait.finding.reason {
-            Reason::TooManyFailures | Reason::InvalidSpec | Reason::PoolFailed | Reason::NameTaken => true,
+            Reason::TooManyFailures
+            | Reason::WindowTooShort
+            | Reason::InvalidSpec
+            | Reason::PoolFailed
+            | Reason::NameTaken => true,
             Reason::LandingContested if status.in_flight > 0 => false,
             reason => phase == Phase::Blocked || (reason.can_stall() && now - wait.since >= deadline),
         };
         let stalled = waits.iter().find(overdue).map(|wait| wait.finding.clone());
         (status.phase, status.observed_generation, status.wait_count) =
             (phase, run.migration.generation, waits.len() as u32);
+        status.past_waits = remember(&previous.past_waits, &previous.waits, &waits, now);
         status.waits = waits.into_iter().take(LISTED_WAITS).collect();
+        if let Some(all) = leftovers {
+            status.leftovers =
+                all.into_iter().filter(|it| it.reason != Reason::DowntimeAllowed).take(LISTED_WAITS).collect();
+        }
+        date(&mut status, previous, run.migration.spec.as_ref().map_or(&[], |spec| &spec.windows), now);
         status.conditions =
             conditions(&status, stalled, now).into_iter().map(|new| new.after(&previous.conditions)).collect();
         Some(status)
     }
+}
+
+/// The times move only with something else, or a run at rest would write its status for ever.
+fn date(status: &mut NodeMigrationStatus, previous: &NodeMigrationStatus, windows: &[Window], now: Time) {
+    let counts = |it: &NodeMigrationStatus| (it.phase, it.phases.iter().map(|phase| phase.done).collect::<Vec<_>>());
+    let is_still = counts(status) == counts(previous) && status.pools == previous.pools;
+    status.last_progress_at = previous.last_progress_at.filter(|_| is_still).or(Some(now.whole_seconds()));
+    let basis = |it: &NodeMigrationStatus| (it.remaining_seconds, it.observed_generation, it.waits.clone());
+    let has_end = !windows.is_empty() && status.remaining_seconds > 0;
+    let end = || Calendar::new(windows, now.whole_seconds()).end_of(Span::seconds(status.remaining_seconds));
+    status.expected_end =
+        has_end.then(|| previous.expected_end.filter(|_| basis(status) == basis(previous)).unwrap_or_else(end));
 }
 
 /// Where many pods of one controller are barred alike, the first speaks for them all.
@@ -219,6 +247,7 @@ impl Run {
             findings.extend(state.blockers.iter().flatten().cloned());
         }
         if !state.is_active() {
+            findings.extend(state.awaited_window.clone().filter(|_| phase == Phase::Pending));
             return findings.into_iter().map(Into::into).collect();
         }
         findings.extend(state.chores.waits());
@@ -377,12 +406,16 @@ impl State {
     fn remaining(&self, spec: &NodeMigrationSpec, groups: &[(&ObjectRef, &Summary)], total: usize) -> Span {
         let chain =
             |group: &Summary| group.remaining + self.board.waits_for(group, spec).iter().map(|g| g.remaining).sum();
-        let wave = |critical: bool| {
-            let groups =
-                || groups.iter().map(|(_, group)| *group).filter(|group| (group.phase == CRITICAL) == critical);
+        let wave = |which: (bool, bool)| {
+            let groups = || {
+                groups
+                    .iter()
+                    .map(|(_, group)| *group)
+                    .filter(|group| (group.phase == CRITICAL, group.goes_last) == which)
+            };
             let spread = groups().map(|group| group.work).sum::<Span>().as_millis() / spec.max_parallel(total) as u64;
             groups().map(chain).max().unwrap_or_default().max(Span::millis(spread))
         };
-        wave(true) + wave(false)
+        [(true, false), (false, false), (false, true)].into_iter().map(wave).sum()
     }
 }

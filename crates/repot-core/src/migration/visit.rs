@@ -68,7 +68,9 @@ impl<'a, 'p> Visit<'a, 'p> {
         visit.limits = Limits::of(visit.pass.world, &visit.group, &visit.state.flights);
         visit.examine();
         visit.follow_flights();
-        let candidates = visit.sort_out_members();
+        visit.note_availability();
+        let mut candidates = visit.sort_out_members();
+        visit.keep_to_windows(&mut candidates);
         if visit.group.database.is_some() {
             visit.attend();
         }
@@ -103,7 +105,8 @@ impl<'a, 'p> Visit<'a, 'p> {
             if let Health::Settling(until) = health {
                 self.wake(Some(until));
             }
-            let leads = self.group.members[index].leads || self.leads_component(&self.group.members[index]);
+            let member = &self.group.members[index];
+            let leads = member.leads || self.leads_component(member) || self.pass.own_pod == Some(&member.pod.key);
             let member = &mut self.group.members[index];
             member.leads = leads;
             member.on_old = self.state.pools.hosts_on_old(member.pod);
@@ -266,7 +269,8 @@ impl<'a, 'p> Visit<'a, 'p> {
     }
 
     fn ask_checks(&mut self) {
-        let busy = self.flights().next().is_some() || (self.summary.had_its_turn && self.summary.pending > 0);
+        let busy = self.flights().next().is_some()
+            || (self.summary.had_its_turn && self.summary.pending > 0 && !self.summary.is_asleep);
         let Some(check) = self.group.application.check().filter(|_| busy) else { return };
         for index in 0..self.group.members.len() {
             let pod = self.group.members[index].pod;
@@ -284,21 +288,37 @@ impl<'a, 'p> Visit<'a, 'p> {
             member.pod.spec.system_critical || world.services_of(member.pod).any(|s| world.fails_closed(&s.key))
         };
         let waits_for_others = self.group.application.rule().is_some_and(|rule| !rule.after.is_empty());
-        if !waits_for_others && self.group.database.is_none() && self.group.members.iter().any(vital) {
+        if !waits_for_others
+            && !self.is_operator()
+            && self.group.database.is_none()
+            && self.group.members.iter().any(vital)
+        {
             CRITICAL
         } else {
             WORKLOADS
         }
     }
 
+    /// Whether the group is repot's own operator. Under a rule it keeps to that rule's order.
+    fn is_operator(&self) -> bool {
+        let mut members = self.group.members.iter().peekable();
+        self.group.application.rule().is_none()
+            && members.peek().is_some()
+            && members.all(|it| it.pod.is_repots_operator())
+    }
+
+    pub fn move_estimate(&self, member: &Member) -> Span {
+        let pod = member.pod;
+        pod.shutdown_estimate() + pod.startup_estimate() + self.warm_up(member) + self.group.application.settle()
+    }
+
     fn sum_up(&mut self) {
+        self.summary.goes_last = self.is_operator();
         let (group, spec) = (&self.group, self.pass.spec);
         let in_flight = self.flights().count() as u32;
         let flown = self.flights().next().filter(|_| group.database.is_none());
         let phase = flown.map_or_else(|| self.phase(), |flight| flight.intent.phase.clone());
-        let one_move = |m: &Member| {
-            m.pod.shutdown_estimate() + m.pod.startup_estimate() + self.warm_up(m) + group.application.settle()
-        };
+        let one_move = |member: &Member| self.move_estimate(member);
         // A replacement that is still starting has no time of its own yet, and its peers' say more than a guess.
         let is_timed = group.members.iter().any(|m| m.pod.startup.is_some());
         let counts = |m: &&Member| m.on_old || (in_flight > 0 && (m.pod.startup.is_some() || !is_timed));
@@ -307,7 +327,7 @@ impl<'a, 'p> Visit<'a, 'p> {
         let width = Some(self.limits.width()).filter(|width| *width > 0).unwrap_or(surge.max(1));
         let moves = self.summary.pending + in_flight;
         let (by_phase, remaining) = match &group.database {
-            Some(_) => self.database_work(&one_move),
+            Some(_) => self.database_work(),
             None => (vec![(phase.clone(), moves)], each * moves.div_ceil(width).into()),
         };
         let summary = &mut self.summary;

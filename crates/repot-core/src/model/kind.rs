@@ -89,6 +89,11 @@ impl Kind {
         Self::named(name).filter(|kind| kind.group() == group_of(api_version))
     }
 
+    /// It is stored in the management cluster, where there is one.
+    pub fn is_repots(self) -> bool {
+        matches!(self, Self::NodeMigration | Self::Database)
+    }
+
     pub fn is_tidb(self) -> bool {
         self.group().ends_with("pingcap.com")
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use repot_api::marks::{PLACEHOLDER, SpareMark};
+use repot_api::marks::{OPERATOR_LABELS, PLACEHOLDER, SpareMark};
 use repot_api::{Labels, Name, ObjectRef, Span, Time};
 
 use super::{HostPort, Key, Kind, NodeRules, PodTerm, Resources, Spread};
@@ -107,6 +107,10 @@ impl Pod {
 
     pub fn is_placeholder(&self) -> bool {
         self.labels.get(PLACEHOLDER).is_some()
+    }
+
+    pub fn is_repots_operator(&self) -> bool {
+        OPERATOR_LABELS.iter().all(|(key, value)| self.labels.has(key, value))
     }
 
     /// Whether one of TiDB's operators made it.

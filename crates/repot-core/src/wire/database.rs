@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use repot_api::Name;
 use repot_api::database::{DatabaseSpec, DatabaseStatus, IntendedPool, PoolRole};
+use repot_api::fleet::LocalKubeConfig;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::meta::Meta;
@@ -39,8 +41,10 @@ impl View for DatabaseView {
         let (mut spec, mut status) = (Value::Object(self.spec), self.status);
         prune(&mut spec);
         prune(&mut status);
+        let (key, config) = (self.metadata.key(), LocalKubeConfig::deserialize(&spec["kubeConfig"]).ok());
         Object::Database(Arc::new(StoredDatabase {
-            key: self.metadata.key(),
+            target: config.map(|config| config.within(&key.namespace).secret_ref),
+            key,
             uid: self.metadata.uid,
             generation: self.metadata.generation.unwrap_or(1),
             spec: own_spec(spec, DatabaseSpec::validate),

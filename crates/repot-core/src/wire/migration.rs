@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use repot_api::cloud::SecretKey;
+use repot_api::marks::FINALIZER;
 use repot_api::migration::NodeMigrationSpec;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::meta::Meta;
@@ -22,7 +25,11 @@ impl View for MigrationView {
         let (mut spec, mut status) = (Value::Object(self.spec), self.status);
         prune(&mut spec);
         prune(&mut status);
-        let abort = spec["abort"] == true;
+        let is_deleted = self.metadata.deletion_timestamp.is_some();
+        if is_deleted {
+            (spec["abort"], spec["rollback"]) = (true.into(), false.into());
+        }
+        let (abort, target) = (spec["abort"] == true, SecretKey::deserialize(&spec["kubeConfig"]["secretRef"]).ok());
         let spec = own_spec(spec, NodeMigrationSpec::validate)
             // An abort needs nothing else from the spec, and must work when the rest is broken.
             .or_else(|error| if abort { Ok(NodeMigrationSpec { abort, ..Default::default() }) } else { Err(error) });
@@ -31,9 +38,18 @@ impl View for MigrationView {
             uid: self.metadata.uid,
             generation: self.metadata.generation.unwrap_or(1),
             driver: self.metadata.annotations.and_then(|notes| notes.driver),
+            target,
+            is_held: self.metadata.finalizers.iter().any(|name| name == FINALIZER),
+            is_deleted,
             spec,
             // Status is derived, so one that cannot be read is worked out again.
             status: serde_json::from_value(status).unwrap_or_default(),
         }))
     }
+}
+
+/// A launch template's user data may hold a credential, and no plan reads that of another run.
+pub(super) fn withhold_user_data(run: &mut Value) {
+    let pools = run.pointer_mut("/spec/pools").and_then(Value::as_array_mut).into_iter().flatten();
+    pools.filter_map(|pair| pair.pointer_mut("/to/userData")).for_each(|text| *text = "(withheld)".into());
 }

@@ -329,3 +329,28 @@ fn steps_for_each_hop_follow_one_another_and_the_pools_that_were_cloned() {
     given["fromVersion"] = json!("1.33");
     assert_eq!(unroll(&given).unwrap().spec.steps.len(), 4);
 }
+
+#[test]
+fn a_step_waits_out_the_soak_before_it_and_its_clusters_window_also_through_a_crash() {
+    let window = json!({"start": "02:00", "end": "03:00", "timeZone": "UTC"});
+    let prod =
+        json!({"name": "prod", "kubeConfig": {"secretRef": {"namespace": "a", "name": "b"}}, "windows": [window]});
+    let steps = json!([
+        {"name": "staging", "soak": "1h"},
+        {"name": "canary", "after": ["staging"]},
+        {"name": "rest", "after": ["canary"], "cluster": "prod"},
+    ]);
+    let mut bench = Bench::new(json!({"clusters": [prod], "steps": steps}), [takes("staging", 8)]);
+    while bench.stored.waits.is_empty() {
+        bench.turn();
+    }
+    assert_eq!(bench.stored.waits[0].finding.reason, repot_api::Reason::Soaking);
+    bench.now = Time(60_000);
+    bench.crash();
+    assert_eq!(bench.run(), UpgradePhase::Done);
+    let starts: Vec<i64> = bench.stored.steps.iter().map(|step| step.started_at.unwrap().0 / 1000).collect();
+    assert_eq!(
+        (starts, bench.graph.expected_end(&[8, 1, 1], |_| false, Time(0))),
+        (vec![0, 3608, 7200], Time(7_201_000))
+    );
+}

@@ -11,3 +11,4 @@ mod sharing;
 mod steering;
 mod tidb;
 mod trial;
+mod windows;

@@ -201,3 +201,15 @@ fn a_rehearsal_sees_a_terminating_store_stop_though_pd_still_says_that_it_is_up(
     let plan = repot_sim::rehearse(cluster.world, &RUN.into(), &sketch.spec, scenario);
     assert!(plan.moves.iter().any(|planned| planned.pod == "db-tikv-2"), "{plan:#?}");
 }
+
+#[test]
+fn the_operators_own_pods_move_last_and_alone() {
+    let labelled = |app: App, (key, value)| app.label(key, value);
+    let operator =
+        repot_api::marks::OPERATOR_LABELS.into_iter().fold(App::deployment("repot", 2).min_available(1), labelled);
+    let sketch = Sketch::three_zones().app(operator).app(App::stateful("db", 3)).app(App::deployment("web", 2));
+    let mut driver = begin(&sketch);
+    driver.until(|driver| driver.order().iter().any(|pod| pod.starts_with("repot")));
+    assert_eq!((driver.checker().stops, driver.most_in_flight()), (5, 1));
+    driver.ends(Phase::Done);
+}

@@ -209,7 +209,7 @@ fn deletion_waits_for_approval_and_one_that_fails_stops_no_other() {
     let mut driver = begin(&sketch);
     driver.waits_for(Reason::ApprovalNeeded);
     assert_eq!((driver.phase(RUN), pools(&driver).len()), (Some(Phase::AwaitingApproval), 6));
-    driver.steer(RUN, |spec| spec.approvals.push(Approval { gate: Gate::Retire, by: None }));
+    driver.steer(RUN, |spec| spec.approvals.push(Approval { gate: Gate::Retire, by: None, at: None }));
     assert!(driver.waits_for(Reason::PoolFailed).message.ends_with("deletion protection is on"));
     assert_eq!((pools(&driver).len(), driver.status(RUN).irreversible), (4, true));
     driver.steer(RUN, |spec| spec.rollback = true);

@@ -43,7 +43,7 @@ fn one_group_moves_before_the_approval() {
     driver.crash();
     driver.ends(Phase::AwaitingApproval);
     assert_eq!(driver.order(), ["cache-0", "cache-1"]);
-    driver.steer(RUN, |spec| spec.approvals.push(Approval { gate: Gate::Canary, by: None }));
+    driver.steer(RUN, |spec| spec.approvals.push(Approval { gate: Gate::Canary, by: None, at: None }));
     driver.ends(Phase::Done);
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::future::BoxFuture;
 use kube::ResourceExt;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -13,6 +12,7 @@ use tokio::time::sleep;
 use super::{CLIENT_PORT, Cluster, Member};
 use crate::network::http;
 use crate::process::Process;
+use crate::program::Supervised;
 use crate::workload::DATA_VOLUME;
 use crate::{Application, Container, Sandbox, Vitals};
 
@@ -25,28 +25,7 @@ impl Application for Etcd {
         let flags = flags(cluster, member, &sandbox)?;
         let (stop, told) = watch::channel(false);
         cluster.tasks.spawn(supervise(cluster.clone(), sandbox, flags, member.client, told));
-        Ok(Box::new(Handle { client: member.client, stop }))
-    }
-}
-
-struct Handle {
-    client: SocketAddr,
-    stop: watch::Sender<bool>,
-}
-
-impl Container for Handle {
-    fn ports(&self) -> Vec<u16> {
-        vec![CLIENT_PORT]
-    }
-
-    fn backend(&self, port: u16) -> Option<SocketAddr> {
-        (port == CLIENT_PORT).then_some(self.client)
-    }
-
-    fn stop(&self) -> BoxFuture<'_, ()> {
-        self.stop.send_replace(true);
-        // The supervisor drops its end of the channel once the process is gone.
-        Box::pin(self.stop.closed())
+        Ok(Box::new(Supervised { port: CLIENT_PORT, address: member.client, stop }))
     }
 }
 

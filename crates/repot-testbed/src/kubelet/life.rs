@@ -11,7 +11,7 @@ pub struct Life {
     pub name: String,
     pub namespace: String,
     pub uid: String,
-    /// Its `app` label when it was bound, or else `INSTANCE-COMPONENT` from its `app.kubernetes.io` labels, or empty.
+    /// Its `app` label when it was bound, or else `INSTANCE-COMPONENT` or `NAME-COMPONENT` from its `app.kubernetes.io` labels, or empty.
     pub app: String,
     pub node: String,
     pub bound: Instant,
@@ -28,7 +28,7 @@ pub struct Life {
 impl Life {
     pub(super) fn begin(pod: &Pod, node: &str) -> Self {
         let label = |key: &str| pod.labels().get(&format!("app.kubernetes.io/{key}"));
-        let component = || Some(format!("{}-{}", label("instance")?, label("component")?));
+        let component = || Some(format!("{}-{}", label("instance").or(label("name"))?, label("component")?));
         Self {
             name: pod.name_any(),
             namespace: pod.namespace().unwrap_or_default(),

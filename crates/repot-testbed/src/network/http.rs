@@ -45,6 +45,11 @@ fn request_line(head: &str) -> Result<(String, String)> {
 
 /// A POST if there is a body, else a GET. Any answer but a success is an error.
 pub(crate) async fn call(address: SocketAddr, path: &str, body: Option<&Value>, patience: Duration) -> Result<Value> {
+    Ok(serde_json::from_slice(&fetch(address, path, body, patience).await?)?)
+}
+
+/// The same, for an answer in any form.
+pub(crate) async fn fetch(address: SocketAddr, path: &str, body: Option<&Value>, patience: Duration) -> Result<Bytes> {
     let request = Request::builder()
         .method(if body.is_some() { Method::POST } else { Method::GET })
         .uri(path)
@@ -57,7 +62,7 @@ pub(crate) async fn call(address: SocketAddr, path: &str, body: Option<&Value>, 
         let (head, body) = sender.send_request(request).await?.into_parts();
         let body = body.collect().await?.to_bytes();
         ensure!(head.status.is_success(), "{path} answered {}: {}", head.status, String::from_utf8_lossy(&body));
-        Ok(serde_json::from_slice(&body)?)
+        Ok(body)
     };
     tokio::time::timeout(patience, exchange).await?
 }

@@ -14,10 +14,11 @@ use super::status::pick;
 use super::steer::Order;
 use super::{Connection, Failure, output, upgrade};
 use crate::api::{Api, Meta};
-use crate::controller::has_ended;
 use crate::lease::{self, Lease};
 use crate::observe::Observer;
-use crate::runs;
+use crate::runs::is_over;
+use crate::runs::{self, Stored};
+use crate::telemetry::Telemetry;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// A driver that takes longer is waiting for something, which only the engine's progress shows.
@@ -25,6 +26,7 @@ const QUIET_WAIT: Duration = Duration::from_secs(5);
 
 /// End a run and take back repot's changes; pods that have moved stay where they are
 #[derive(Args)]
+#[command(after_help = "Examples:\n  repot abort blue-to-green --timeout 10m")]
 pub struct Abort {
     /// The run; also one that was deleted and has left marks behind
     name: Name,
@@ -39,15 +41,17 @@ impl Abort {
         if let Some(stored) = upgrade::find(&api, &self.name).await? {
             return upgrade::steer::abort(api, stored, self.timeout).await;
         }
-        let (name, lease) = (&self.name, Lease::watch(&api));
+        let name = &self.name;
         let phase = match pick(runs::list(&api).await?, name) {
-            Ok(stored) if has_ended(&stored.run) && stored.run.status.phase == Phase::Aborted => Phase::Aborted,
+            Ok(stored) if is_over(&stored.run) && stored.run.status.phase == Phase::Aborted => Phase::Aborted,
             Ok(stored) => {
                 let written = Order::Abort.give(&api, &stored).await?;
                 output::note(format!("The run {name} is marked for abort."));
-                self.see_through(api, lease, written.unwrap_or_else(|| runs::meta(&stored.run))).await?
+                let api = api.reach(stored.run.target.as_ref()).await?;
+                self.see_through(api, written.unwrap_or_else(|| runs::meta(&stored.run))).await?
             }
             Err(unknown) => {
+                let lease = Lease::watch(&api);
                 let observer = Observer::start(&api).await.ok().filter(|it| has_marks_of(it.world(), name));
                 let observer = observer.ok_or(unknown)?;
                 output::note(format!("The run {name} was deleted, and has left marks behind."));
@@ -61,7 +65,8 @@ impl Abort {
         Ok(())
     }
 
-    async fn see_through(&self, api: Api, lease: Lease, stored: Meta) -> Result<Phase, Failure> {
+    async fn see_through(&self, api: Api, stored: Meta) -> Result<Phase, Failure> {
+        let lease = Lease::watch(&api);
         if let Some(phase) = self.leave_to_driver(&api).await {
             return Ok(phase);
         }
@@ -71,11 +76,15 @@ impl Abort {
 
     /// A live driver ends the run in a moment, which spares reading the whole cluster.
     async fn leave_to_driver(&self, api: &Api) -> Option<Phase> {
-        let deadline = Instant::now() + QUIET_WAIT;
+        let (deadline, mut was_held) = (Instant::now() + QUIET_WAIT, false);
         while Instant::now() < deadline {
             let holder = lease::read_holder(api).await.ok()?;
-            let run = pick(runs::list(api).await.ok()?, &self.name).ok()?.run;
-            if has_ended(&run) {
+            // A run that was being deleted goes as soon as it has cleaned up.
+            let Some(Stored { run, .. }) = runs::find(api, &self.name).await.ok()? else {
+                return was_held.then_some(Phase::Aborted);
+            };
+            was_held = run.is_held && run.is_deleted;
+            if is_over(&run) {
                 return Some(run.status.phase);
             }
             holder.filter(|holder| holder.drives(&run.name, run.driver.as_ref()))?;
@@ -85,7 +94,7 @@ impl Abort {
     }
 
     fn drive(&self, stored: Option<Meta>) -> Drive {
-        Drive { name: self.name.clone(), stored, rehearsed: None }
+        Drive { name: self.name.clone(), stored, rehearsed: None, telemetry: Telemetry::default() }
     }
 }
 

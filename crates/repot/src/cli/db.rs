@@ -9,7 +9,7 @@ use std::sync::Arc;
 use clap::Args;
 use repot_api::database::DatabaseStatus;
 use repot_api::{API_VERSION, Name, Time, did_you_mean};
-use repot_core::database::{fleet, root_of, source_of};
+use repot_core::database::{fleet, root_of, source_of, unassessed};
 use repot_core::model::{Key, Kind, StoredDatabase};
 use repot_core::prose::list;
 use repot_core::world::World;
@@ -62,20 +62,26 @@ impl Db {
             let status = assess_guarded(&world, &stored, stored.status.as_ref(), now);
             (stored, status)
         };
+        // Of a database in another cluster there is only what the operator last stored.
+        let as_stored = |stored: &Arc<StoredDatabase>| -> Assessed {
+            let unseen = || unassessed(stored, None, "no operator has looked at its cluster yet", now);
+            (stored.clone(), stored.status.clone().unwrap_or_else(unseen))
+        };
+        let mut elsewhere = world.databases_elsewhere().filter(|stored| self.covers(&stored.key)).map(as_stored);
         let Some(name) = &self.name else {
             let in_scope = fleet(&world).into_iter().filter(|stored| self.covers(&stored.key));
-            return self.print_fleet(&world, &in_scope.map(assess).collect::<Vec<_>>());
+            return self.print_fleet(&world, &in_scope.map(assess).chain(elsewhere).collect::<Vec<_>>());
         };
-        let stored = match given {
-            Some(spec) => {
+        let assessed = match (given, elsewhere.find(|(stored, _)| stored.key.name == *name)) {
+            (Some(spec), _) => {
                 let namespace = self.pick(&world, &spec.tidb.name.as_str().into())?.key.namespace.clone();
                 let key = Key::new(&namespace, name);
                 let status = world.database(&key).and_then(|stored| stored.status.clone());
-                Arc::new(StoredDatabase { status, ..StoredDatabase::proposed(key, spec) })
+                assess(Arc::new(StoredDatabase { status, ..StoredDatabase::proposed(key, spec) }))
             }
-            None => self.pick(&world, name)?,
+            (None, Some(assessed)) => assessed,
+            (None, None) => assess(self.pick(&world, name)?),
         };
-        let assessed = assess(stored);
         match self.output {
             Format::Json => output::json(&resource(&assessed))?,
             Format::Text => output::text(&text::detail(&assessed.0.key, &assessed.1, now))?,
@@ -93,6 +99,9 @@ impl Db {
             return Err(Failure::Invalid("-f and --snapshot cannot both read standard input".into()));
         }
         let database = input::read_database(path)?;
+        if database.spec.kube_config.is_some() {
+            return Err(Failure::Invalid("-f takes no spec.kubeConfig: name that cluster with --kubeconfig".into()));
+        }
         let (name, namespace) = (database.metadata.name.map(Name::from), database.metadata.namespace.map(Name::from));
         let is_other = |given: &&Name| Some(*given) != name.as_ref() && **given != database.spec.tidb.name;
         if let Some(given) = self.name.as_ref().filter(is_other) {

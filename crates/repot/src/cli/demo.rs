@@ -4,17 +4,36 @@ use std::fmt::{self, Write};
 
 use repot_api::Span;
 use repot_core::prose::count;
-use repot_sim::demo::{Demo, Outcome};
+use repot_sim::demo::{self, Outcome};
 
-use super::{Failure, output, program};
+use super::{Failure, output, program, report};
+use crate::report::{Record, Report};
 
-pub(super) fn run() -> Result<(), Failure> {
-    let mut text = String::new();
-    describe(&mut text, &Demo::play()).map_err(|error| Failure::Failed(error.to_string()))?;
-    output::text(&text)
+/// Move a simulated cluster with the real planner, then with a drain loop, and compare
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  repot demo\n  repot demo -o html > demo.html")]
+pub struct Demo {
+    /// `html` and `json` print the report of repot's run
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: report::Format,
 }
 
-fn describe(out: &mut String, demo: &Demo) -> fmt::Result {
+impl Demo {
+    pub(super) fn run(self) -> Result<(), Failure> {
+        let (played, mut text) = (demo::Demo::play(), String::new());
+        if self.output == report::Format::Text {
+            describe(&mut text, &played).map_err(|error| Failure::Failed(error.to_string()))?;
+            return output::text(&text);
+        }
+        let now = played.sketch.cluster.now;
+        let record =
+            Record { name: demo::RUN.into(), status: played.status, journal: played.journal, ..Record::default() };
+        let not_checked = vec!["any real cluster: this run was simulated".into()];
+        self.output.print(&Report { not_checked, ..Report::of_migration(&record, now) })
+    }
+}
+
+fn describe(out: &mut String, demo: &demo::Demo) -> fmt::Result {
     let (world, plan) = (&demo.sketch.cluster.world, &demo.plan);
     let (nodes, pods) = (count(world.nodes().count(), "node"), count(world.pods().all().count(), "pod"));
     writeln!(out, "This is a simulation: {nodes} in three zones, with {pods}. No cluster is touched.")?;
@@ -42,7 +61,7 @@ fn describe(out: &mut String, demo: &Demo) -> fmt::Result {
     writeln!(out, "  {program} run --from pool=blue --to pool=green")
 }
 
-fn compare(out: &mut String, demo: &Demo) -> fmt::Result {
+fn compare(out: &mut String, demo: &demo::Demo) -> fmt::Result {
     writeln!(out, "  {:44}{:>10}{:>12}", "", "repot", "drain loop")?;
     let mut row = |label: &str, cell: &dyn Fn(&Outcome) -> String| {
         writeln!(out, "  {label:44}{:>10}{:>12}", cell(&demo.repot), cell(&demo.drain))

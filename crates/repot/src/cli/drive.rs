@@ -11,9 +11,10 @@ use super::progress::{self, Progress, Stream};
 use super::{Failure, output, program};
 use crate::api::{Api, Meta};
 use crate::clock;
-use crate::controller::{Clearance, Controller};
+use crate::controller::{Clearance, Controller, Role};
 use crate::lease::Lease;
 use crate::observe::Observer;
+use crate::telemetry::Telemetry;
 
 pub struct Drive {
     pub name: Name,
@@ -21,6 +22,7 @@ pub struct Drive {
     pub stored: Option<Meta>,
     /// When a rehearsal that found it clear began, and what it planned for the providers' pools.
     pub rehearsed: Option<(Instant, Vec<PoolPlan>)>,
+    pub telemetry: Telemetry,
 }
 
 pub(super) enum Halt {
@@ -45,7 +47,8 @@ impl Drive {
             () = observer.until(|world| self.is_shown_in(world)) => {}
             halt = &mut halt => return Err(self.failure(&halt)),
         }
-        let mut controller = Controller::new(api, observer, lease);
+        let mut controller =
+            Controller::new(api, observer, lease, Role { telemetry: self.telemetry.clone(), ..Role::default() });
         let clearance = self.stored.as_ref().zip(self.rehearsed.clone());
         let clearance = clearance.map(|(meta, (at, plans))| Clearance {
             uid: meta.uid.clone(),
@@ -64,6 +67,7 @@ impl Drive {
             output::note(self.every_wait(&controller));
         }
         controller.stop().await;
+        self.telemetry.flush().await;
         result.map_err(|halt| self.failure(&halt))
     }
 
@@ -76,10 +80,16 @@ impl Drive {
     async fn follow(&self, controller: &mut Controller, progress: &mut Progress) -> Result<Phase, Halt> {
         let name = &self.name;
         // A stored Blocked may be an old one, which this start has yet to overwrite.
-        let mut is_current = false;
+        let (mut is_current, mut was_deleted) = (false, false);
         loop {
             controller.turn().await;
-            let uid = controller.world().migration(name).map(|run| &run.uid);
+            let run = controller.world().migration(name);
+            was_deleted |= run.is_some_and(|run| run.is_deleted && run.status.phase == Phase::Aborted);
+            let uid = run.map(|run| &run.uid);
+            if was_deleted && uid.is_none() {
+                progress.clear();
+                return Ok(Phase::Aborted);
+            }
             let is_gone = match (uid, &self.stored) {
                 (Some(uid), Some(meta)) => *uid != meta.uid,
                 // The process that drives it cleans up, and has no status to say so on.

@@ -21,16 +21,26 @@ pub enum Failure {
     /// Exit 3: the plan has blockers, or time ran out.
     #[error("{0}")]
     Blocked(String),
+    /// The same, already told in another form.
+    #[error(transparent)]
+    Told(Box<Failure>),
 }
 
 impl Failure {
     pub(super) fn report(self) -> ExitCode {
-        output::note(&self);
-        ExitCode::from(match self {
+        if !matches!(self, Self::Told(_)) {
+            output::note(&self);
+        }
+        ExitCode::from(self.status())
+    }
+
+    fn status(&self) -> u8 {
+        match self {
             Self::Failed(_) => 1,
             Self::Invalid(_) => 2,
             Self::Blocked(_) => 3,
-        })
+            Self::Told(failure) => failure.status(),
+        }
     }
 }
 

@@ -3,19 +3,21 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use clap::builder::Resettable;
 use clap::{Args, ValueEnum};
-use repot_api::migration::NodeMigration;
+use repot_api::migration::{NodeMigration, NodeMigrationSpec};
 use repot_api::{Name, did_you_mean};
 use repot_core::prose::list;
 use repot_core::world::World;
-use repot_sim::{Rehearsal, Scenario, rehearse};
+use repot_sim::{Rehearsal, Scenario, TWINS_ASSUMED, assume_twins, rehearse};
 
 use super::failure::refuse_blockers;
 use super::plan_text::PlanText;
-use super::{Connection, Failure, Source, output, upgrade};
+use super::{Connection, Failure, Source, output, report, upgrade};
 use crate::api::Api;
 use crate::input::{self, Document};
 use crate::probe::rehearse_live;
+use crate::report::Report;
 
 const DETAILS: &str = "\
 Runs the planner to the end on a simulated copy of the cluster. It writes nothing and needs nothing installed.
@@ -23,6 +25,7 @@ Exits 0 if the plan is clear, and 3 if it has blockers.
 
 Examples:
   repot plan --from pool=blue --to pool=green
+  repot plan --check --from pool=blue
   repot plan -f migration.yaml -o json
   repot plan -f migration.yaml --fail zone=us-west-2a
   repot plan -f migration.yaml --snapshot cluster.json
@@ -31,12 +34,16 @@ Examples:
 /// Rehearse a run: every move, the time it takes, and all that would block it
 #[derive(Args)]
 #[command(after_help = DETAILS)]
+#[command(mut_arg("from", |from| from.requires(Resettable::Reset)))]
 pub struct Plan {
     #[command(flatten)]
     source: Source,
     /// Plan on what `repot snapshot` or `kubectl get -A -o json|yaml` printed; `-` reads standard input
     #[arg(long, value_name = "FILE")]
     snapshot: Option<PathBuf>,
+    /// Could we upgrade today? Assume a new pool just like the old one, so that --to is not needed
+    #[arg(long)]
+    check: bool,
     /// Show where the run would stop if a zone were lost as it begins
     #[arg(long = "fail", value_name = "zone=NAME", value_parser = zone)]
     lost_zone: Option<Name>,
@@ -52,6 +59,8 @@ pub struct Plan {
 enum Format {
     Text,
     Json,
+    /// One page, as `repot report` writes it
+    Html,
     /// An Upgrade's graph, for Graphviz
     Dot,
     /// The same, for Markdown
@@ -63,7 +72,7 @@ impl Plan {
         if self.source.reads_stdin() && self.snapshot.as_deref().is_some_and(input::is_stdin) {
             return Err(Failure::Invalid("-f and --snapshot cannot both read standard input".into()));
         }
-        let document = self.source.read()?;
+        let document = if self.check { self.source.read_for_check()? } else { self.source.read()? };
         let run = match (document.name(), document) {
             (name, Document::Upgrade(given)) => {
                 return self.upgrade(&name, upgrade::Input::new(given, &self.source).await?, connection).await;
@@ -73,12 +82,16 @@ impl Plan {
             }
             (_, Document::NodeMigration(run)) => run,
         };
-        let rehearsal = match &self.snapshot {
+        let mut rehearsal = match &self.snapshot {
             Some(path) => self.on_snapshot(path, &run)?,
             None => self.on_cluster(connection, &run).await?,
         };
+        if self.check && run.spec.pools.iter().any(|pair| pair.from.selector.is_some()) {
+            rehearsal.not_checked.push(TWINS_ASSUMED.into());
+        }
         match self.output {
             Format::Json => output::json(&rehearsal)?,
+            Format::Html => report::page(&Report::of_rehearsal(&name_of(&run), &rehearsal))?,
             _ => {
                 let text = PlanText::new(&self.source, &run, &rehearsal);
                 output::text(
@@ -89,7 +102,8 @@ impl Plan {
         refuse_blockers(&rehearsal.blockers, "")
     }
 
-    async fn upgrade(&self, name: &str, input: upgrade::Input, connection: &Connection) -> Result<(), Failure> {
+    async fn upgrade(&self, name: &str, mut input: upgrade::Input, connection: &Connection) -> Result<(), Failure> {
+        input.assumes_twins = self.check;
         if self.lost_zone.is_some() {
             return Err(Failure::Invalid("--fail takes a NodeMigration, not an Upgrade".into()));
         }
@@ -100,6 +114,7 @@ impl Plan {
         match self.output {
             Format::Json => output::json(&plan)?,
             Format::Text => output::text(&upgrade::text(name, &plan, self.all))?,
+            Format::Html => report::page(&Report::of_plan(name, &plan))?,
             Format::Dot => output::text(&upgrade::dot(name, &plan))?,
             Format::Mermaid => output::text(&upgrade::mermaid(&plan))?,
         }
@@ -107,18 +122,24 @@ impl Plan {
     }
 
     fn on_snapshot(&self, path: &Path, run: &NodeMigration) -> Result<Rehearsal, Failure> {
-        let snapshot = input::read_snapshot(path)?;
+        let mut snapshot = input::read_snapshot(path)?;
+        let spec = self.assuming(&mut snapshot.world, &run.spec);
         let lost_zone = self.lost_zone_in(&snapshot.world)?;
         // Undated, a rehearsal begins just after the newest pod, so the same file always gives the same plan.
         let scenario = Scenario { lost_zone, ..Scenario::at(snapshot.taken_at.unwrap_or_default()) };
-        Ok(rehearse(snapshot.world, &name_of(run), &run.spec, scenario))
+        Ok(rehearse(snapshot.world, &name_of(run), &spec, scenario))
     }
 
     async fn on_cluster(&self, connection: &Connection, run: &NodeMigration) -> Result<Rehearsal, Failure> {
-        let cluster = connection.connect().await?;
-        let world = cluster.read_world().await?;
+        let api = Api::new(connection.connect().await?).reach(run.spec.target()).await?;
+        let mut world = api.cluster().read_world().await?;
+        let spec = self.assuming(&mut world, &run.spec);
         let lost_zone = self.lost_zone_in(&world)?;
-        Ok(rehearse_live(&cluster, world, &name_of(run), &run.spec, lost_zone).await?.0)
+        Ok(rehearse_live(api.cluster(), world, &name_of(run), &spec, lost_zone).await?.0)
+    }
+
+    fn assuming(&self, world: &mut World, spec: &NodeMigrationSpec) -> NodeMigrationSpec {
+        if self.check { assume_twins(world, spec) } else { spec.clone() }
     }
 
     /// Losing a misspelt zone would lose nothing, and the plan would look safe.

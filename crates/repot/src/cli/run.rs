@@ -15,12 +15,13 @@ use tokio::time::Instant;
 
 use super::drive::Drive;
 use super::failure::refuse_blockers;
+use super::notify::Notify;
 use super::plan_text::PlanText;
 use super::{Connection, Failure, Source, output, program, upgrade};
 use crate::api::Api;
 use crate::cluster::{Cluster, ClusterError, definitions};
 use crate::input::Document;
-use crate::lease::Lease;
+use crate::lease::{self, Lease};
 use crate::observe::Observer;
 use crate::probe::rehearse_live;
 use crate::{access, runs};
@@ -45,12 +46,14 @@ pub struct Run {
     /// Stop waiting after this long, such as 90m, and exit 3; the run is kept, and resumes
     #[arg(long, value_name = "DURATION")]
     pub(super) timeout: Option<Span>,
+    #[command(flatten)]
+    notify: Notify,
 }
 
 impl Run {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let (name, given, graph) = self.input().await?;
-        let api = Api::new(connection.connect().await?);
+        let (telemetry, api) = (self.notify.telemetry(None)?, Api::new(connection.connect().await?));
         // The commands that steer know a run by its name alone.
         let taken = |kind| Failure::Invalid(format!("{kind} is called `{name}` already: choose another name"));
         match (graph, upgrade::find(&api, &name).await?) {
@@ -59,8 +62,9 @@ impl Run {
             }
             (None, Some(_)) if given.is_some() => return Err(taken("an Upgrade")),
             (None, None) => {}
-            (graph, stored) => return upgrade::run(&self, api, &name, graph, stored).await,
+            (graph, stored) => return upgrade::run(&self, api, &name, graph, stored, telemetry).await,
         }
+        let api = start::reach(&api, &name, given.as_ref()).await?;
         let lease = Lease::watch(&api);
         let mut observer = Observer::start(&api).await?;
         let world = observer.world().clone();
@@ -74,11 +78,15 @@ impl Run {
             output::note(format!("The run {name} is done, and nothing is left to move."));
             return Ok(());
         };
-        observer.during(install_definitions(api.cluster())).await?;
+        observer.during(install_definitions(api.home().cluster())).await?;
         let stored = start.store(&api).await?;
         observer.reconnect();
-        let drive =
-            Drive { name: name.clone(), stored: Some(stored), rehearsed: clear.map(|plans| (rehearsed, plans)) };
+        let drive = Drive {
+            name: name.clone(),
+            stored: Some(stored),
+            rehearsed: clear.map(|plans| (rehearsed, plans)),
+            telemetry,
+        };
         let phase = drive.follow_through(api, observer, lease, self.timeout).await?;
         conclude(&name, &start.spec, phase, given.is_none_or(|given| given.spec.rollback))
     }
@@ -156,6 +164,7 @@ pub(super) async fn install_definitions(cluster: &Cluster) -> Result<(), Failure
 }
 
 pub(super) async fn require_permissions(api: &Api, needs: &[access::Need]) -> Result<(), Failure> {
+    let needs = if lease::has_operator(api).await { &access::to_submit(needs) } else { needs };
     let mut lacking = access::lacking(api, needs).await?;
     lacking.dedup();
     if lacking.is_empty() {

@@ -42,6 +42,13 @@ impl Source {
         }
     }
 
+    /// As [`Self::read`], but the new pool need not be named.
+    pub fn read_for_check(&self) -> Result<Document, Failure> {
+        let (Some(from), None) = (&self.from, &self.to) else { return self.read() };
+        let spec = NodeMigrationSpec::between(from.clone(), Selector(Vec::new()));
+        Ok(Document::NodeMigration(NodeMigration::new(self.name.as_deref().unwrap_or("check"), spec)))
+    }
+
     /// The name, if it was given without selectors, which only `run` allows.
     pub fn name_alone(&self) -> Option<&str> {
         self.name.as_deref().filter(|_| self.from.is_none())

@@ -13,7 +13,7 @@ use super::output::Format;
 use super::progress::{self, Progress, Stream};
 use super::{Connection, Failure, output, program, upgrade};
 use crate::api::Api;
-use crate::controller::has_ended;
+use crate::runs::has_ended;
 use crate::runs::{self, Stored};
 use crate::upgrade::store;
 use crate::{clock, lease};
@@ -22,6 +22,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// Show a run's progress, its time left, and what it waits for
 #[derive(Args)]
+#[command(after_help = "Examples:\n  repot status\n  repot status blue-to-green --watch")]
 pub struct Status {
     /// The run [default: all of them, or with --watch the one that is under way]
     name: Option<Name>,
@@ -121,6 +122,10 @@ async fn print(api: &Api, upgrades: &[store::Stored], runs: &[Stored]) -> Result
 pub async fn undriven(api: &Api, run: &Migration) -> Option<String> {
     let name = &run.name;
     if has_ended(run) || lease::read_holder(api).await.ok()?.is_some_and(|it| it.drives(name, run.driver.as_ref())) {
+        return None;
+    }
+    // The Lease that a command holds for a workload cluster is in that cluster.
+    if run.target.is_some() && lease::read_holder(&api.reach(run.target.as_ref()).await.ok()?).await.ok()?.is_some() {
         return None;
     }
     Some(format!("Nobody is driving this run. It goes on with `{} run --name {name}`.", program()))

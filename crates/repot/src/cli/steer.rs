@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::status::{pick, undriven};
 use super::{Connection, Failure, output, program, upgrade};
-use crate::access;
 use crate::api::{Api, Meta};
-use crate::controller::has_ended;
+use crate::runs::has_ended;
 use crate::runs::{self, Stored};
+use crate::{access, clock};
 
 #[derive(Args)]
 pub struct Steer {
@@ -131,7 +131,7 @@ impl Order {
             Self::Rollback => (!steering.rollback).then(|| json!({"rollback": true})),
             Self::Abort => (!steering.abort).then(|| json!({"abort": true})),
             Self::Approve => (!steering.approved(gate)).then(|| {
-                steering.approvals.push(Approval { gate, by });
+                steering.approvals.push(Approval { gate, by, at: Some(clock::now().whole_seconds()) });
                 json!({"approvals": steering.approvals})
             }),
         }

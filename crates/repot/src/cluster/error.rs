@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use repot_api::Span;
+use repot_api::cloud::SecretKey;
 use repot_core::model::Kind;
 use repot_core::prose::{excerpt, list};
 
@@ -20,6 +21,8 @@ pub enum ClusterError {
     Config(String),
     #[error("cannot reach the cluster at {address}: {cause}")]
     Unreachable { address: String, cause: String },
+    #[error("the Secret {0} {1}")]
+    Kubeconfig(SecretKey, String),
     #[error("the server at {0} does not answer as a Kubernetes API server does")]
     NotKubernetes(String),
     #[error("cannot log in to the cluster at {address}: {cause}")]

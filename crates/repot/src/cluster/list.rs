@@ -51,9 +51,10 @@ impl Cluster {
         namespace: &str,
         mut each: impl FnMut(&RawValue) -> Result<(), DecodeError>,
     ) -> Result<Option<String>, ClusterError> {
+        let keeper = if kind.is_repots() { self.home() } else { self };
         let mut params = ListParams::default().limit(PAGE_SIZE);
         loop {
-            let Some(text) = self.page(kind, namespace, &params).await? else { return Ok(None) };
+            let Some(text) = keeper.page(kind, namespace, &params).await? else { return Ok(None) };
             let page: Page = serde_json::from_str(&text).map_err(|error| unreadable(kind.plural().into(), error))?;
             for item in page.items.unwrap_or_default() {
                 each(item).map_err(|error| unreadable(crate::input::describe(kind, item.get()), error))?;
@@ -97,6 +98,7 @@ impl Cluster {
     pub async fn read_world(&self) -> Result<World, ClusterError> {
         let ((kinds, objects), mut world) =
             (self.list_all(Kind::bears_on_migrations, wire::decode).await?, World::default());
+        world.target = self.target().cloned();
         world.extend(objects);
         (world.server_version, world.known_kinds) = (Version::parse(&self.server_version), kinds);
         Ok(world)

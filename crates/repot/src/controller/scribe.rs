@@ -6,13 +6,10 @@ use std::time::Duration;
 use repot_api::Name;
 use repot_api::migration::{NodeMigrationStatus, Phase};
 use repot_core::model::Migration;
-use serde_json::json;
 use tokio::time::Instant;
 
-use super::events;
-use crate::api::{Api, CallError, Verb};
-use crate::lease::Tenure;
-use crate::runs;
+use super::desk::Desk;
+use crate::api::CallError;
 
 const REFRESH: Duration = Duration::from_millis(200);
 /// Working out a status walks every group, so on a large cluster it gets this fraction of the time at most.
@@ -98,28 +95,12 @@ impl Scribe {
     /// Hand the result to [`Self::written`].
     pub fn store(
         &mut self,
-        api: &Api,
-        tenure: &Tenure,
+        desk: &Desk,
         name: &Name,
     ) -> impl Future<Output = Result<Box<NodeMigrationStatus>, CallError>> + use<> {
-        let status = Box::new(self.begin_write());
-        let event = events::on_transition(name, &self.uid, &self.stored, &status);
-        let path = format!("{}/status", runs::path(name));
-        let patch = json!([
-            {"op": "test", "path": "/metadata/uid", "value": self.uid},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
-        let (api, tenure) = (api.clone(), tenure.clone());
-        async move {
-            if !tenure.holds() {
-                return Err(CallError::Unanswered("the Lease could not be renewed".into()));
-            }
-            api.write(Verb::JsonPatch, &path, &patch).await?;
-            if let Some(event) = event {
-                events::send(&api, &event).await;
-            }
-            Ok(status)
-        }
+        let (status, desk, name) = (Box::new(self.begin_write()), desk.clone(), name.clone());
+        let (uid, before) = (self.uid.clone(), self.stored.clone());
+        async move { desk.store(&name, &uid, &before, &status).await.map(|()| status) }
     }
 
     fn begin_write(&mut self) -> NodeMigrationStatus {

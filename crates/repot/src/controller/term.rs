@@ -8,13 +8,15 @@ use repot_api::cloud::PoolPlan;
 use repot_api::migration::NodeMigrationStatus;
 use repot_api::{Finding, Name};
 use repot_core::migration::Planner;
+use repot_core::model::Migration;
 use repot_core::protocol::{Action, Fact, Outcome, Probe, Request};
 use repot_core::world::{Change, World};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, timeout};
 
-use super::Clearance;
+use super::desk::Desk;
 use super::scribe::Scribe;
+use super::{Clearance, Role};
 use crate::api::{Api, CallError};
 use crate::clock::Clock;
 use crate::cloud::Providers;
@@ -22,10 +24,13 @@ use crate::execute::{Executor, disturbs};
 use crate::lease::Tenure;
 use crate::observe::Observer;
 use crate::probe::{Prober, rehearse_live};
+use crate::runs::has_ended;
 use crate::{access, journal};
 
 /// Someone who took longer to say yes gets a second rehearsal.
 const CLEARANCE_LASTS: Duration = Duration::from_secs(30);
+/// Long enough for the watch to show the last try.
+const FINALIZE_AGAIN: Duration = Duration::from_secs(1);
 const PARTING_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) enum Reply {
@@ -33,31 +38,37 @@ pub(super) enum Reply {
     Probed(Request<Probe>, Fact),
     /// With the run's name and UID.
     Stored(Name, Name, Result<Box<NodeMigrationStatus>, CallError>),
+    Finalized(Name, Result<(), CallError>),
 }
 
 pub(super) struct Term {
     api: Api,
-    tenure: Tenure,
+    desk: Desk,
+    is_operator: bool,
     clock: Clock,
     planner: Planner,
     executor: Executor,
     prober: Prober,
     providers: Providers,
     scribes: BTreeMap<Name, Scribe>,
+    /// When the last change of each finalizer ended, and how. `None` while it is on its way.
+    finalizing: BTreeMap<Name, Option<(Instant, Option<CallError>)>>,
     writes: JoinSet<Reply>,
     reads: JoinSet<Reply>,
 }
 
 impl Term {
-    pub fn new(api: Api, tenure: Tenure) -> Self {
+    pub fn new(api: Api, tenure: Tenure, role: &Role) -> Self {
         let (prober, providers) = (Prober::new(api.clone()), Providers::new(api.clone()));
         let executor = Executor::new(api.clone(), prober.databases().clone(), providers.clone(), tenure.clone());
-        let (planner, scribes, writes, reads) = Default::default();
-        Self { api, tenure, clock: Clock::start(), planner, executor, prober, providers, scribes, writes, reads }
+        let (scribes, finalizing, writes, reads) = Default::default();
+        let (desk, clock) = (Desk { home: api.home(), tenure, telemetry: role.telemetry.clone() }, Clock::start());
+        let (planner, is_operator) = (Planner::within(role.own_pod.clone()), role.operator.is_some());
+        Self { api, desk, is_operator, clock, planner, executor, prober, providers, scribes, finalizing, writes, reads }
     }
 
     pub fn holds(&self) -> bool {
-        self.tenure.holds()
+        self.desk.tenure.holds()
     }
 
     pub fn scribe(&self, name: &Name) -> Option<&Scribe> {
@@ -65,7 +76,8 @@ impl Term {
     }
 
     pub fn error(&self) -> Option<CallError> {
-        self.scribes.values().find_map(|scribe| scribe.error().cloned())
+        let finalizer = || self.finalizing.values().flatten().find_map(|(_, error)| error.clone());
+        self.scribes.values().find_map(|scribe| scribe.error().cloned()).or_else(finalizer)
     }
 
     pub fn waits(&self, world: &World, name: &Name) -> Vec<Finding> {
@@ -93,6 +105,10 @@ impl Term {
             match reply {
                 Reply::Acted(request, outcome) => self.planner.report(&request, &outcome, self.clock.now()),
                 Reply::Probed(request, fact) => self.planner.learn(world, &request, fact, self.clock.now()),
+                Reply::Finalized(name, result) => {
+                    let error = result.err().filter(|error| !matches!(error.code(), Some(404 | 409)));
+                    self.finalizing.insert(name, Some((Instant::now(), error)));
+                }
                 Reply::Stored(name, uid, result) => {
                     if let Some(scribe) = self.scribes.get_mut(&name).filter(|scribe| *scribe.uid() == uid) {
                         scribe.written(result, Instant::now());
@@ -102,8 +118,35 @@ impl Term {
         }
     }
 
+    /// A command that leaves nobody behind does without, where `repot abort` can undo the run from its marks alone.
+    fn lacks_finalizer(&self, run: &Migration) -> bool {
+        let needs_record = run.target.is_some() || run.spec.as_ref().is_ok_and(|spec| spec.has_cloud_pools());
+        (self.is_operator || needs_record) && !run.is_held && !run.is_deleted && !has_ended(run)
+    }
+
+    fn keep_finalizers(&mut self, world: &World, wanted: &BTreeSet<&Name>) {
+        let runs = wanted.iter().filter_map(|name| world.migration(name));
+        let due: Vec<_> = runs.filter(|run| self.lacks_finalizer(run) || (run.is_held && has_ended(run))).collect();
+        self.finalizing.retain(|name, last| last.is_none() || due.iter().any(|run| run.name == *name));
+        for run in due {
+            if self
+                .finalizing
+                .get(&run.name)
+                .is_none_or(|last| last.as_ref().is_some_and(|(at, _)| at.elapsed() > FINALIZE_AGAIN))
+            {
+                self.finalizing.insert(run.name.clone(), None);
+                let (desk, run) = (self.desk.clone(), run.clone());
+                self.writes.spawn(async move { Reply::Finalized(run.name.clone(), desk.settle_finalizer(&run).await) });
+            }
+        }
+    }
+
     /// Drives these runs and no other, except that one which was deleted is seen through its clean-up.
-    pub fn drive(&mut self, world: &World, wanted: BTreeSet<&Name>) {
+    pub fn drive(&mut self, world: &World, mut wanted: BTreeSet<&Name>) {
+        self.keep_finalizers(world, &wanted);
+        wanted.retain(|name| {
+            self.scribes.contains_key(*name) || world.migration(name).is_none_or(|run| !self.lacks_finalizer(run))
+        });
         self.scribes.retain(|name, _| {
             let is_cleaning =
                 || world.migration(name).is_none() && self.planner.phase(name).is_some_and(|now| !now.has_ended());
@@ -125,11 +168,16 @@ impl Term {
     /// Returns when to plan again.
     pub fn plan(&mut self, observer: &Observer, clearances: &mut BTreeMap<Name, Clearance>) -> Option<Instant> {
         let world = observer.world();
-        let plan = self.planner.plan(world, self.clock.now());
+        if self.scribes.is_empty() {
+            return None;
+        }
+        let instruments = &self.desk.telemetry.instruments;
+        let plan = instruments.reconcile("migration", || self.planner.plan(world, self.clock.now()));
+        plan.finished.into_iter().for_each(|(method, took)| instruments.moved(method, took));
         let mut specs = self.scribes.keys().filter_map(|name| world.migration(name)?.spec.as_ref().ok());
         let unseen = || specs.find_map(|spec| access::require_sight(world, spec).err());
         let blind = observer.blind_spot().or_else(unseen).map(|error| error.to_string());
-        plan.actions.into_iter().for_each(|request| self.act(request, blind.as_ref()));
+        plan.actions.into_iter().for_each(|request| self.act(world, request, blind.as_ref()));
         for request in plan.probes {
             match (&request.what, &blind) {
                 (Probe::Rehearsal | Probe::Occupants(_), Some(why)) => self.answer(request, Fact::Failed(why.clone())),
@@ -145,13 +193,13 @@ impl Term {
     }
 
     /// With an object missing from the World, no stop is known to be safe. Undoing goes on.
-    fn act(&mut self, request: Request<Action>, blind: Option<&String>) {
+    fn act(&mut self, world: &World, request: Request<Action>, blind: Option<&String>) {
         let refusal = blind.filter(|_| disturbs(&request.what)).cloned();
-        let executor = self.executor.clone();
+        let (executor, is_held) = (self.executor.clone(), world.migration(&request.run).is_some_and(|run| run.is_held));
         self.writes.spawn(async move {
             let outcome = match refusal {
                 Some(why) => Outcome::Refused(why),
-                None => executor.execute(&request).await,
+                None => executor.execute(&request, is_held).await,
             };
             Reply::Acted(request, outcome)
         });
@@ -190,8 +238,7 @@ impl Term {
             wakes.extend(scribe.refresh(self.planner.phase(name), |last| self.planner.status(world, name, last, now)));
             match scribe.due().filter(|_| world.migration(name).is_some()) {
                 Some(due) if due <= Instant::now() => {
-                    let (store, name, uid) =
-                        (scribe.store(&self.api, &self.tenure, name), name.clone(), scribe.uid().clone());
+                    let (store, name, uid) = (scribe.store(&self.desk, name), name.clone(), scribe.uid().clone());
                     self.writes.spawn(async move { Reply::Stored(name, uid, store.await) });
                 }
                 later => wakes.extend(later),
@@ -209,7 +256,7 @@ impl Term {
             }
             let behind =
                 self.scribes.iter_mut().filter(|(name, scribe)| scribe.due().and(world.migration(name)).is_some());
-            join_all(behind.map(|(name, scribe)| scribe.store(&self.api, &self.tenure, name))).await;
+            join_all(behind.map(|(name, scribe)| scribe.store(&self.desk, name))).await;
         };
         let _ = timeout(PARTING_PATIENCE, part).await;
     }

@@ -11,7 +11,7 @@ const IMAGE: &str = "registry.k8s.io/pause:3.10";
 const APART: &str = "repot.dev/apart";
 
 /// It meets the restricted Pod Security Standard, so that every namespace admits it.
-pub(super) fn pod(wanted: &Placeholder, run: &str, run_uid: &str) -> Value {
+pub(super) fn pod(wanted: &Placeholder, run: &str, owner_uid: Option<&str>) -> Value {
     let requests = wanted.like.requests.iter().filter(|(name, _)| *name != "pods");
     let requests: Map<String, Value> = requests.map(|(name, amount)| (name.into(), json!(Quantity(amount)))).collect();
     let mut pod = json!({
@@ -21,7 +21,7 @@ pub(super) fn pod(wanted: &Placeholder, run: &str, run_uid: &str) -> Value {
             "namespace": wanted.key.namespace,
             "name": wanted.key.name,
             "labels": {PLACEHOLDER: run},
-            "ownerReferences": [owner_reference(run, run_uid)],
+            "ownerReferences": owner_uid.map(|uid| [owner_reference(run, uid)]),
         },
         "spec": {
             "containers": [{

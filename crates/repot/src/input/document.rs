@@ -62,6 +62,17 @@ pub(super) fn read_database(text: Text) -> Result<Database, Problem> {
     Ok(Database { metadata, spec, status: None })
 }
 
+pub(super) fn read_settings<T: DeserializeOwned + Default>(text: Text) -> Result<T, Problem> {
+    let (mut reader, mut settings) = (Reader::new(text), None);
+    while let Some(opening) = reader.document()? {
+        let root = reader.object(opening)?;
+        if !root.is_nothing() && settings.replace(T::deserialize(&root).map_err(|it| it.at(root.line))?).is_some() {
+            return Err(Problem::new("a second document begins here: give one").at(root.line));
+        }
+    }
+    Ok(settings.unwrap_or_default())
+}
+
 fn resource<Spec: DeserializeOwned>(
     root: &Node,
     validate: fn(&Spec) -> Result<(), Invalid>,

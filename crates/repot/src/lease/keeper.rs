@@ -12,6 +12,8 @@ use super::{DURATION, Moment, Position, RENEW_EVERY, Rival, Wish};
 use crate::api::{Api, CallError, Verb};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// An operator's standby takes about a second to take over.
+const DEFERENCE: Duration = Duration::from_secs(8);
 const RETRY: Duration = Duration::from_millis(500);
 
 pub(super) struct Keeper {
@@ -22,11 +24,19 @@ pub(super) struct Keeper {
     /// The Lease as last seen, and since when it has been so.
     seen: Option<(Record, Instant)>,
     has_written: bool,
+    is_deferent: bool,
+    operator_seen: Option<Instant>,
 }
 
 impl Keeper {
-    pub fn new(api: Api, identity: Name, wishes: watch::Receiver<Wish>, position: watch::Sender<Position>) -> Self {
-        Self { api, identity, wishes, position, seen: None, has_written: false }
+    pub fn new(
+        api: Api,
+        identity: Name,
+        is_deferent: bool,
+        wishes: watch::Receiver<Wish>,
+        position: watch::Sender<Position>,
+    ) -> Self {
+        Self { api, identity, wishes, position, seen: None, has_written: false, is_deferent, operator_seen: None }
     }
 
     pub async fn run(mut self) {
@@ -59,6 +69,12 @@ impl Keeper {
 
     async fn look(&mut self) -> Result<(), CallError> {
         let record = Record::read(&self.api).await?;
+        let is_operated = match self.api.cluster().target() {
+            _ if !self.is_deferent => false,
+            None => record.as_ref().and_then(Record::recent_holder).is_some_and(|holder| holder.is_operator()),
+            Some(_) => record::has_operator(&self.api).await,
+        };
+        self.operator_seen = is_operated.then(Instant::now).or(self.operator_seen);
         let before = self.seen.as_ref().map(|(record, _)| record);
         if before.map(Record::version) == record.as_ref().map(Record::version) {
             return Ok(());
@@ -81,7 +97,9 @@ impl Keeper {
         }
         self.look().await?;
         let rivals = self.seen.as_ref().filter(|(record, _)| record.holder().is_some() && !self.is_ours());
-        match rivals.and_then(|(_, since)| DURATION.checked_sub(since.elapsed())) {
+        let deference =
+            self.operator_seen.and_then(|seen| DEFERENCE.checked_sub(seen.elapsed())).filter(|_| !self.is_ours());
+        match rivals.and_then(|(_, since)| DURATION.checked_sub(since.elapsed())).or(deference) {
             Some(left) => Ok(left.min(LOOK_EVERY)),
             None => self.write(runs).await,
         }

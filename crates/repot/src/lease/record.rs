@@ -19,9 +19,13 @@ pub struct Holder {
 }
 
 impl Holder {
+    pub fn is_operator(&self) -> bool {
+        self.runs.contains(&super::EVERY_RUN)
+    }
+
     /// `driver` is the run's own annotation.
     pub fn drives(&self, run: &Name, driver: Option<&Name>) -> bool {
-        self.runs.contains(run) || self.runs.contains(&super::EVERY_RUN) || driver == Some(&self.identity)
+        self.runs.contains(run) || self.is_operator() || driver == Some(&self.identity)
     }
 }
 
@@ -55,6 +59,11 @@ impl Record {
         Some(Holder { identity: identity.into(), runs: runs.split_terminator(',').map(Name::from).collect() })
     }
 
+    pub fn recent_holder(&self) -> Option<Holder> {
+        let renewed: Time = self.0["spec"]["renewTime"].as_str()?.parse().ok()?;
+        self.holder().filter(|_| clock::now() - renewed < Span::seconds(DURATION.as_secs()))
+    }
+
     pub fn is_held_by(&self, identity: &str) -> bool {
         self.0["spec"]["holderIdentity"] == identity
     }
@@ -86,9 +95,10 @@ impl Record {
 /// Who seems to hold the Lease. One look must trust the holder's clock, so this is for telling people, never for
 /// deciding who may write.
 pub async fn read_holder(api: &Api) -> Result<Option<Holder>, CallError> {
-    let is_recent = |record: &Record| {
-        let renewed = record.0["spec"]["renewTime"].as_str().and_then(|time| time.parse::<Time>().ok());
-        renewed.is_some_and(|renewed| clock::now() - renewed < Span::seconds(DURATION.as_secs()))
-    };
-    Ok(Record::read(api).await?.filter(is_recent).and_then(|record| record.holder()))
+    Ok(Record::read(api).await?.and_then(|record| record.recent_holder()))
+}
+
+/// Whether one seems to be in charge of the cluster that holds repot's resources.
+pub async fn has_operator(api: &Api) -> bool {
+    read_holder(&api.home()).await.is_ok_and(|holder| holder.is_some_and(|holder| holder.is_operator()))
 }

@@ -20,9 +20,8 @@ use repot_core::graph::{Graph, Report, fingerprint};
 use serde_json::{Value, json};
 
 use super::preview::{Outlook, Preview};
-use crate::api::{Api, CallError};
-use crate::discovery::Discovery;
-use crate::lease::Tenure;
+use super::site::Site;
+use crate::api::CallError;
 
 pub type Look<'a> = BoxFuture<'a, Result<Report, Fault>>;
 
@@ -49,7 +48,7 @@ pub fn of(step: &Step) -> Box<dyn Action> {
         Some(Work::Manifests(source)) => Box::new(manifests::Apply::new(source)),
         Some(Work::ControlPlane(plane)) => Box::new(control_plane::Raise::new(plane)),
         Some(Work::Addon(addon)) => Box::new(addon::Update::new(addon)),
-        Some(Work::Nodes(spec)) => Box::new(nodes::Migrate(spec.clone())),
+        Some(Work::Nodes(_)) => Box::new(nodes::Migrate),
         Some(Work::Wait(wait)) => Box::new(wait::Wait(wait.clone())),
         Some(Work::Job(job)) => Box::new(job::RunJob::new(job)),
         Some(Work::Approval(_)) | None => Box::new(approval::Approval),
@@ -107,29 +106,11 @@ impl From<Fault> for Report {
     }
 }
 
-/// The cluster, as all steps share it.
-pub struct Site {
-    pub api: Api,
-    pub discovery: Discovery,
-    /// With this process's name on the Lease. A plan has none.
-    tenure: Option<(Tenure, Name)>,
-}
-
-impl Site {
-    pub fn new(api: Api, tenure: Option<(Tenure, Name)>) -> Self {
-        Self { api, discovery: Discovery::default(), tenure }
-    }
-
-    /// Ask right before each write. Returns this process's name on the Lease.
-    pub fn may_write(&self) -> Result<&Name, CallError> {
-        let held = self.tenure.as_ref().filter(|(tenure, _)| tenure.holds());
-        held.map(|(_, holder)| holder).ok_or_else(|| CallError::Unanswered("the Lease has lapsed".into()))
-    }
-}
-
 /// One start of one step.
 pub struct Context {
     pub site: Arc<Site>,
+    /// The cluster that holds the Upgrade, as this process itself.
+    pub home: Arc<Site>,
     /// The Upgrade's.
     pub name: Name,
     /// The `ownerReferences` of what is to go with the Upgrade.
@@ -153,7 +134,9 @@ impl Context {
 
     /// Of an object that the step makes for itself.
     fn metadata(&self, name: &str) -> Value {
-        json!({"name": name, "labels": {UPGRADE_LABEL: self.name, STEP_LABEL: self.step().name}, "ownerReferences": self.owner})
+        // An owner in another cluster would be none.
+        let owner = self.site.api.cluster().target().is_none().then_some(&self.owner);
+        json!({"name": name, "labels": {UPGRADE_LABEL: self.name, STEP_LABEL: self.step().name}, "ownerReferences": owner})
     }
 }
 

@@ -5,18 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use repot_api::upgrade::{UpgradePhase, UpgradeStatus};
+use repot_api::upgrade::{Step, UpgradePhase, UpgradeStatus};
 use repot_api::{Name, Time};
 use repot_core::graph::{Call, Graph, Order, Report, Scheduler, refusal};
 use repot_core::prose::excerpt;
+use repot_core::waits;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
 
-use super::action::{self, Action, Context, Fault, Site};
+use super::action::{self, Action, Context, Fault};
+use super::site::{Site, Sites};
 use super::store::{self, Stored};
 use crate::api::CallError;
 use crate::clock::Clock;
+use crate::finalizer;
+use crate::telemetry::{Glance, Telemetry};
 
 const AFTER_AN_ERROR: Duration = Duration::from_secs(1);
 
@@ -34,8 +38,20 @@ enum Setback {
     Releasing(#[from] Fault),
 }
 
+/// What the drivers of one process share.
+#[derive(Clone)]
+pub struct Post {
+    pub home: Arc<Site>,
+    pub telemetry: Telemetry,
+    pub is_operator: bool,
+    pub trouble: watch::Sender<Option<String>>,
+}
+
 struct Driver {
-    site: Arc<Site>,
+    post: Post,
+    sites: Arc<Sites>,
+    /// The status as it was last announced.
+    told: Glance,
     clock: Clock,
     stored: Stored,
     graph: Result<Arc<Graph>, String>,
@@ -45,12 +61,8 @@ struct Driver {
 }
 
 /// `changes` tells of each new generation. It returns when the Upgrade is gone.
-pub async fn drive(
-    site: Arc<Site>,
-    seen: Stored,
-    mut changes: watch::Receiver<i64>,
-    trouble: watch::Sender<Option<String>>,
-) {
+pub async fn drive(post: Post, seen: Stored, mut changes: watch::Receiver<i64>) {
+    let Post { home: site, trouble, .. } = post.clone();
     let complain = |error| drop(trouble.send_replace(Some(site.api.explain("store the status", error).to_string())));
     let reread = async || loop {
         match store::find(&site.api, &seen.name).await {
@@ -66,7 +78,8 @@ pub async fn drive(
     };
     let (graph, scheduler, (resting, looks)) =
         (stored.graph().map(Arc::new), Scheduler::resume(status), Default::default());
-    let mut driver = Driver { site: site.clone(), clock: Clock::start(), stored, graph, scheduler, resting, looks };
+    let (sites, told) = (Arc::new(Sites::new(site.clone())), stored.glance());
+    let mut driver = Driver { post, sites, told, clock: Clock::start(), stored, graph, scheduler, resting, looks };
     loop {
         match driver.decide_and_store().await {
             Ok(()) => {
@@ -101,7 +114,8 @@ pub async fn drive(
 impl Driver {
     fn context(&self, graph: &Arc<Graph>, index: usize, started: Time) -> Context {
         let (name, owner) = (self.stored.name.clone(), self.stored.as_owner());
-        Context { site: self.site.clone(), name, owner, graph: graph.clone(), index, started }
+        let home = self.post.home.clone();
+        Context { site: home.clone(), home, name, owner, graph: graph.clone(), index, started }
     }
 
     /// Before the end is stored, so that a crash cannot leave it undone.
@@ -118,20 +132,46 @@ impl Driver {
         Ok(())
     }
 
+    /// A command that leaves nobody behind does without, where deleting the Upgrade deletes all that it has begun.
+    fn needs_finalizer(&self) -> bool {
+        let Ok(graph) = &self.graph else { return false };
+        let outlasts = |step: &Step| {
+            graph.spec.target_of(step).is_some() || step.control_plane.as_ref().is_some_and(|plane| plane.gke.is_some())
+        };
+        let is_wanted = self.post.is_operator || graph.spec.steps.iter().any(outlasts);
+        is_wanted && !self.stored.has_ended() && !self.stored.is_deleted()
+    }
+
+    async fn settle_finalizer(&mut self) -> Result<(), CallError> {
+        let is_held = finalizer::is_on(&self.stored.object);
+        if if is_held { self.stored.has_nothing_to_undo() } else { self.needs_finalizer() } {
+            self.post.home.may_write()?;
+            self.stored = store::set_held(&self.post.home.api, &self.stored, !is_held).await?;
+        }
+        Ok(())
+    }
+
     async fn decide_and_store(&mut self) -> Result<(), Setback> {
+        self.settle_finalizer().await?;
         let (generation, now) = (self.stored.generation, self.clock.now());
         let mut status: UpgradeStatus = match &self.graph {
-            Ok(graph) => self.scheduler.advance(graph, generation, now).clone(),
+            Ok(graph) => self
+                .post
+                .telemetry
+                .instruments
+                .reconcile("upgrade", || self.scheduler.advance(graph, generation, now).clone()),
             Err(why) => refusal(self.stored.status.clone().unwrap_or_default(), generation, why, now),
         };
         if self.stored.status.as_ref() != Some(&status) && !self.stored.has_ended() {
             if matches!(status.phase, UpgradePhase::Done | UpgradePhase::Aborted) {
                 self.release(&mut status).await?;
             }
-            self.site.may_write()?;
-            self.stored = store::record(&self.site.api, &self.stored, &status).await?;
+            self.post.home.may_write()?;
+            self.stored = store::record(&self.post.home.api, &self.stored, &status).await?;
         }
-        Ok(())
+        let glance = self.stored.glance();
+        self.post.telemetry.changed(&std::mem::replace(&mut self.told, glance.clone()), &glance);
+        Ok(self.settle_finalizer().await?)
     }
 
     /// Returns when to decide again.
@@ -146,13 +186,10 @@ impl Driver {
             let kept = self.resting.remove(&step.name).filter(|kept| kept.start == start);
             let (name, mut kept) =
                 (step.name.clone(), kept.unwrap_or_else(|| Kept { start, action: action::of(step) }));
-            let context = self.context(&graph, call.step, call.started);
+            let (context, sites) = (self.context(&graph, call.step, call.started), self.sites.clone());
             self.looks.spawn(async move {
-                let look = match call.order {
-                    Order::Advance => kept.action.advance(&context).await,
-                    order => kept.action.stop(&context, order == Order::Abort).await,
-                };
-                (name, call, look.unwrap_or_else(Report::from), kept)
+                let report = look(&mut *kept.action, call.order, context, &sites).await;
+                (name, call, report, kept)
             });
         }
         wake
@@ -167,5 +204,36 @@ impl Driver {
             self.resting.insert(name, kept);
             next = self.looks.try_join_next();
         }
+    }
+}
+
+/// One call to an action, in its step's cluster. One that cannot be reached is a wait, and not an attempt.
+async fn look(action: &mut dyn Action, order: Order, mut context: Context, sites: &Sites) -> Report {
+    let graph = context.graph.clone();
+    let (spec, step) = (&graph.spec, &graph.spec.steps[context.index]);
+    // A NodeMigration is stored beside its Upgrade, and of all else only a Job goes on by itself.
+    let goes_there = step.nodes.is_none() && step.approval.is_none() && (order == Order::Advance || step.job.is_some());
+    let cut_off = |why: String| match spec.target_of(step) {
+        Some(target) => Report::Waiting(why.clone(), vec![waits::unreachable(target, &why)]),
+        None => Report::Passing(why),
+    };
+    if goes_there {
+        context.site = match sites.of(spec, step).await {
+            Ok(site) => site,
+            Err(error) => return cut_off(error.to_string()),
+        };
+    }
+    let (api, result) = match order {
+        Order::Advance => (&context.site.api, action.advance(&context).await),
+        order => (&context.site.api, action.stop(&context, order == Order::Abort).await),
+    };
+    match result {
+        Err(Fault::Passing(_))
+            if api.cluster().target().is_some()
+                && let Err(error) = api.get("/version").await =>
+        {
+            cut_off(api.explain("tell its version", error).to_string())
+        }
+        result => result.unwrap_or_else(Report::from),
     }
 }

@@ -3,24 +3,36 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use repot_api::cloud::SecretKey;
 use repot_api::upgrade::{Step, StepStatus, Work};
 use repot_api::{Finding, Name, ObjectRef, Reason, Time};
 use repot_core::graph::{Graph, objects};
 use repot_core::model::Version;
+use repot_core::waits;
 use repot_core::world::World;
 use repot_sim::{PlannedMove, Rehearsal};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::action::{self, Fault, Site};
+use super::action::{self, Fault};
+use super::site::{Site, Sites};
 use super::sources::Texts;
 use crate::access::Need;
+use crate::api::Api;
+use crate::cluster::ClusterError;
 
 /// What an action has to go by.
 pub struct Outlook {
-    /// `None` on a snapshot.
-    pub site: Option<Site>,
+    /// The step's. `None` on a snapshot.
+    pub site: Option<Arc<Site>>,
+    /// Of the step's cluster.
     pub world: World,
+    /// Pools chosen by selector move to copies of themselves.
+    pub assumes_twins: bool,
+    sites: Option<Sites>,
+    /// The clusters that have been read, apart from the present one, or why one cannot be.
+    worlds: BTreeMap<Option<SecretKey>, Result<World, String>>,
+    present: Option<SecretKey>,
     pub now: Time,
     pub name: Name,
     pub graph: Arc<Graph>,
@@ -29,10 +41,10 @@ pub struct Outlook {
     /// The step that is asked.
     pub index: usize,
     /// The permissions that no dry run has tried.
-    pub needs: BTreeSet<Need>,
+    pub needs: Vec<(Api, Vec<Need>)>,
     /// The estimate for the longest move so far, which stands for those that cannot be rehearsed.
     pub longest_move: u64,
-    /// The unfinished steps before it.
+    /// The unfinished steps before it in the same cluster.
     before: BTreeSet<usize>,
     /// By step, its namespaces and definitions.
     foundations: BTreeMap<usize, Vec<Value>>,
@@ -76,6 +88,8 @@ pub enum Effect {
 pub struct PlannedStep {
     pub name: Name,
     pub action: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
     pub after: Vec<Name>,
     pub finished: bool,
     #[serde(flatten)]
@@ -111,16 +125,66 @@ impl Preview {
 }
 
 impl Outlook {
+    /// `world` is that of the cluster which holds the Upgrade, or on a snapshot of its default one.
     pub fn new(
-        site: Option<Site>,
+        home: Option<Api>,
         world: World,
         now: Time,
         name: Name,
         graph: Arc<Graph>,
         files: BTreeMap<usize, Texts>,
     ) -> Self {
-        let (index, needs, longest_move, before, foundations) = Default::default();
-        Self { site, world, now, name, graph, files, index, needs, longest_move, before, foundations }
+        let (index, needs, longest_move, before, foundations, worlds, site) = Default::default();
+        let present = graph.spec.kube_config.as_ref().filter(|_| home.is_none()).map(|it| it.secret_ref.clone());
+        let sites = home.map(|api| Sites::new(Arc::new(Site::new(api, None))));
+        Self {
+            site,
+            world,
+            assumes_twins: false,
+            sites,
+            worlds,
+            present,
+            now,
+            name,
+            graph,
+            files,
+            index,
+            needs,
+            longest_move,
+            before,
+            foundations,
+        }
+    }
+
+    pub fn home(&self) -> Option<&Site> {
+        self.sites.as_ref().map(|sites| &*sites.home)
+    }
+
+    /// Turns to the step's cluster. If that cannot be looked at, it returns all that can be said of the step.
+    async fn enter(&mut self, step: &Step) -> Result<Option<Preview>, Fault> {
+        let (graph, target) = (self.graph.clone(), self.graph.spec.target_of(step).cloned());
+        let Some(sites) = &self.sites else { return Ok((target != self.present).then(Preview::unseen)) };
+        let site = sites.of(&graph.spec, step).await.map_err(|error| match error {
+            ClusterError::Kubeconfig(..) => Fault::Permanent(error.to_string()),
+            _ => Fault::Passing(error.to_string()),
+        })?;
+        if target != self.present && !self.worlds.contains_key(&target) {
+            let has_moves =
+                graph.spec.steps.iter().any(|it| it.nodes.is_some() && graph.spec.target_of(it) == target.as_ref());
+            let world = async { look_at(&sites.home.api.reach(target.as_ref()).await?, has_moves).await }.await;
+            self.worlds.insert(target.clone(), world.map_err(|error| error.to_string()));
+        }
+        if let Some((secret, Err(why))) = target.as_ref().zip(self.worlds.get(&target)) {
+            let not_checked = vec![format!("the steps in the cluster of the Secret {secret}, which cannot be read")];
+            let preview = Preview::saying("waits for its cluster", Preview::GUESS);
+            return Ok(Some(Preview { warnings: vec![waits::unreachable(secret, why)], not_checked, ..preview }));
+        }
+        if let Some(Ok(world)) = self.worlds.remove(&target) {
+            self.worlds
+                .insert(std::mem::replace(&mut self.present, target), Ok(std::mem::replace(&mut self.world, world)));
+        }
+        self.site = Some(site);
+        Ok(None)
     }
 
     pub fn step(&self) -> &Step {
@@ -159,26 +223,30 @@ impl Outlook {
 
     /// `records` are those of the stored run. An error names its step.
     pub async fn plan(&mut self, records: &[StepStatus]) -> Result<Plan, Fault> {
-        let (graph, mut plan) =
-            (self.graph.clone(), Plan { blockers: self.downgrade().into_iter().collect(), ..Plan::default() });
+        let (graph, mut plan) = (self.graph.clone(), Plan::default());
         let finished: BTreeSet<&String> =
             records.iter().filter(|it| it.state.is_finished()).map(|it| &it.fingerprint).collect();
         let is_finished = |step: &usize| finished.contains(&graph.fingerprints[*step]);
         let mut seconds = vec![0; graph.order.len()];
         for index in graph.order.iter().copied() {
             let step = &graph.spec.steps[index];
-            (self.index, self.before) =
-                (index, graph.ancestors(index).into_iter().filter(|it| !is_finished(it)).collect());
+            let bears_on_it = |other: &usize| {
+                !is_finished(other) && graph.spec.target_of(&graph.spec.steps[*other]) == graph.spec.target_of(step)
+            };
+            (self.index, self.before) = (index, graph.ancestors(index).into_iter().filter(bears_on_it).collect());
             let preview = match is_finished(&index) {
                 true => Preview::saying("is finished", 0),
                 false => self.ask(step).await?,
             };
+            let is_there = graph.spec.target_of(step) == self.present.as_ref();
+            plan.blockers.extend(self.downgrade().filter(|it| is_there && !plan.blockers.contains(it)));
             seconds[index] = preview.seconds;
             plan.add(step, is_finished(&index), preview);
         }
-        let (path, estimate) = graph.critical_path(&seconds);
-        (plan.critical_path, plan.estimate_seconds) =
-            (path.iter().map(|it| graph.spec.steps[*it].name.clone()).collect(), estimate);
+        let (path, _) = graph.critical_path(&seconds);
+        plan.critical_path = path.iter().map(|it| graph.spec.steps[*it].name.clone()).collect();
+        plan.estimate_seconds =
+            (graph.expected_end(&seconds, |step| is_finished(&step), self.now) - self.now).as_seconds();
         if plan.steps.iter().any(|step| step.preview.seconds > 0 && step.preview.rehearsal.is_none()) {
             plan.not_checked.push(format!(
                 "the time of a control plane, which the estimate puts at 10m, and of other steps that move no pod, at {}s",
@@ -190,14 +258,21 @@ impl Outlook {
 
     async fn ask(&mut self, step: &Step) -> Result<Preview, Fault> {
         let object = ObjectRef::global("Step", &step.name);
-        match action::of(step).preview(self).await {
+        let preview = match self.enter(step).await.transpose() {
+            Some(preview) => preview,
+            None => action::of(step).preview(self).await,
+        };
+        match preview {
             Err(Fault::Invalid(why)) => Err(Fault::Invalid(format!("step {}: {why}", step.name))),
             Err(Fault::Passing(why)) => Err(Fault::Passing(format!("step {}: {why}", step.name))),
             Err(Fault::Permanent(why)) => {
                 let blockers = vec![Finding::new(Reason::Rejected, object, why, "remove the cause, or the step")];
                 Ok(Preview { blockers, ..Preview::saying("is blocked", 0) })
             }
-            preview => preview,
+            Ok(mut preview) => {
+                preview.blockers.extend(self.graph.fits_no_window(self.index, self.now));
+                Ok(preview)
+            }
         }
     }
 
@@ -209,6 +284,13 @@ impl Outlook {
     }
 }
 
+/// Only steps that move pods need more of a cluster than its version.
+pub async fn look_at(api: &Api, has_moves: bool) -> Result<World, ClusterError> {
+    let mut world = if has_moves { api.cluster().read_world().await? } else { World::default() };
+    world.server_version = Version::parse(&api.cluster().server_version);
+    Ok(world)
+}
+
 impl Plan {
     fn add(&mut self, step: &Step, finished: bool, mut preview: Preview) {
         let of_step = |it: Finding| Finding { message: format!("step {}: {}", step.name, it.message), ..it };
@@ -218,6 +300,13 @@ impl Plan {
         self.not_checked.append(&mut preview.not_checked);
         self.moves.extend(preview.rehearsal.iter().flat_map(|rehearsal| rehearsal.moves.clone()));
         let action = step.work().map_or("", Work::name);
-        self.steps.push(PlannedStep { name: step.name.clone(), action, after: step.after.clone(), finished, preview });
+        self.steps.push(PlannedStep {
+            name: step.name.clone(),
+            action,
+            cluster: step.cluster.clone(),
+            after: step.after.clone(),
+            finished,
+            preview,
+        });
     }
 }

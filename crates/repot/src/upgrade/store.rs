@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 
 use crate::api::{Api, CallError, Verb, collection_path, escaped, parse};
 use crate::cluster::ClusterError;
+use crate::finalizer;
+use crate::telemetry::Glance;
 
 #[derive(Clone, Debug)]
 pub struct Stored {
@@ -35,7 +37,29 @@ impl Stored {
     }
 
     pub fn spec(&self) -> Result<UpgradeSpec, String> {
-        serde_path_to_error::deserialize(&self.object["spec"]).map_err(|error| format!("spec.{error}"))
+        let spec: UpgradeSpec =
+            serde_path_to_error::deserialize(&self.object["spec"]).map_err(|error| format!("spec.{error}"))?;
+        Ok(UpgradeSpec { abort: spec.abort || self.is_deleted(), ..spec })
+    }
+
+    /// Its deletion has been asked for, which its spec shows as an abort.
+    pub fn is_deleted(&self) -> bool {
+        !self.object["metadata"]["deletionTimestamp"].is_null()
+    }
+
+    /// One that has failed may still hold a paused child or a provider's upgrades, and keeps its finalizer.
+    pub fn has_nothing_to_undo(&self) -> bool {
+        self.has_ended()
+            && (self.is_deleted() || self.status.as_ref().is_some_and(|it| it.phase != UpgradePhase::Failed))
+    }
+
+    /// It has ended, and needs no driver to take its finalizer off.
+    pub fn is_over(&self) -> bool {
+        self.has_ended() && !(finalizer::is_on(&self.object) && self.has_nothing_to_undo())
+    }
+
+    pub fn glance(&self) -> Glance {
+        Glance::of_upgrade(&self.name, self.status.as_ref().unwrap_or(&UpgradeStatus::default()))
     }
 
     pub fn graph(&self) -> Result<Graph, String> {
@@ -111,7 +135,7 @@ pub fn follow(api: &Api, only: Option<&Name>) -> impl Stream<Item = Result<Event
 }
 
 pub async fn create(api: &Api, upgrade: &Upgrade) -> Result<Stored, CallError> {
-    parse(&api.write(Verb::Create, &collection(), &json!(upgrade)).await?).map(Stored::of)
+    parse(&api.write(Verb::StrictCreate, &collection(), &json!(upgrade)).await?).map(Stored::of)
 }
 
 /// Edits the spec as it is stored now. It writes nothing if the edit changes nothing.
@@ -147,4 +171,8 @@ pub async fn record(api: &Api, stored: &Stored, status: &UpgradeStatus) -> Resul
         {"op": "add", "path": "/status", "value": status},
     ]);
     parse(&api.write(Verb::JsonPatch, &format!("{}/status", path(&stored.name)), &patch).await?).map(Stored::of)
+}
+
+pub async fn set_held(api: &Api, stored: &Stored, is_held: bool) -> Result<Stored, CallError> {
+    finalizer::set(api, &path(&stored.name), &stored.object, is_held).await.map(Stored::of)
 }

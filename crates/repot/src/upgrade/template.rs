@@ -66,7 +66,7 @@ fn names(spec: &UpgradeSpec, step: &Step, target: Option<&str>, current: Option<
         "values": spec.values,
         "version": target,
         "step": known(json!({"name": step.name, "version": step.version})),
-        "cluster": known(json!({"name": spec.cluster_name, "currentVersion": current, "targetVersion": target})),
+        "cluster": known(json!({"name": step.cluster.as_ref().or(spec.cluster_name.as_ref()), "currentVersion": current, "targetVersion": target})),
     }))
 }
 

@@ -3,6 +3,8 @@
 
 mod databases;
 mod etcd;
+mod fleets;
+mod operator;
 mod pools;
 mod reading;
 mod recovery;

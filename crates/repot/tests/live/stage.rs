@@ -74,19 +74,25 @@ impl Stage {
         self.spawn(arguments).exits(code).await
     }
 
+    /// What a command that succeeds prints.
+    pub async fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.repot(arguments, 0).await).unwrap()
+    }
+
     /// Starts the run `move`, from blue to green, with more fields in its spec.
     pub fn run(&self, spec: Value) -> Repot<'_> {
         self.write_run(spec);
         self.spawn("run -f move.json --yes")
     }
 
-    /// As `move.json`.
-    pub fn write_run(&self, mut spec: Value) {
+    /// As `move.json`. Returns the resource.
+    pub fn write_run(&self, mut spec: Value) -> Value {
         spec["pools"] = json!([{"from": {"selector": "pool=blue"}, "to": {"selector": "pool=green"}}]);
         let run = json!({
             "apiVersion": "repot.dev/v1alpha1", "kind": "NodeMigration", "metadata": {"name": "move"}, "spec": spec,
         });
         fs::write(self.testbed.folder().join("move.json"), run.to_string()).unwrap();
+        run
     }
 
     pub async fn wait_stored(&self, what: &str, holds: impl Fn(&Value) -> bool) {

@@ -1,6 +1,6 @@
 //! TiDB under the stand-in operators.
 
-mod scene;
+pub mod scene;
 
 use std::time::{Duration, Instant};
 

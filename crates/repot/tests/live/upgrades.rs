@@ -20,7 +20,7 @@ pub fn write(stage: &Stage, spec: Value) {
     fs::write(stage.testbed.folder().join("up.json"), upgrade.to_string()).unwrap();
 }
 
-fn applies(name: &str, after: &[&str], object: Value) -> Value {
+pub fn applies(name: &str, after: &[&str], object: Value) -> Value {
     json!({"name": name, "after": after, "manifests": {"inline": object.to_string()}})
 }
 
@@ -34,7 +34,7 @@ async fn states(stage: &Stage) -> String {
     steps.iter().map(|step| step["state"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
 }
 
-async fn wait_states(stage: &Stage, wanted: &str) {
+pub async fn wait_states(stage: &Stage, wanted: &str) {
     stage.testbed.wait_for(wanted, async || states(stage).await == wanted).await;
 }
 

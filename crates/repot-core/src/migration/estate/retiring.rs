@@ -54,9 +54,14 @@ impl State {
         if !kept.is_empty() {
             return kept.into_iter().for_each(|(pool, why)| self.settle(pool, Fate::Kept(why), pass.now));
         }
-        if !leaving.is_empty() && (backward || self.log.record.pools.is_irreversible() || self.has_soaked(pass)) {
+        let has_begun = self.log.record.pools.is_irreversible();
+        if !leaving.is_empty() && (has_begun || ((backward || self.has_soaked(pass)) && self.is_in_window(pass))) {
             self.dispose(pass, leaving.iter().map(|(plan, pool)| (plan, pool.clone())));
         }
+    }
+
+    fn is_in_window(&mut self, pass: &mut Pass) -> bool {
+        pass.await_window().map(|wait| self.estate.waits.push(wait)).is_none()
     }
 
     fn left_on<'a>(&'a self, world: &'a World, pool: &PoolId) -> impl Iterator<Item = &'a (Arc<Pod>, Reason)> {
@@ -189,6 +194,9 @@ impl State {
             watch.was_asked |= is_asked || is_overdue;
             watch.was_asked
         });
+        if !has_been_asked && !self.is_in_window(pass) {
+            return;
+        }
         // The moves before it may have brought members of a quorum here.
         let quorum = || quorum_among(pass.world, pass.spec, self.pods_of(pass.world, pool).into_iter());
         if let Some(why) = (!is_asked).then(quorum).flatten() {

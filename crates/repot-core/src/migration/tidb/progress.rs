@@ -23,7 +23,9 @@ impl Visit<'_, '_> {
         } else if has_moved.is_none() {
             return;
         }
-        if has_moves || suspended || has_moved == Some(false) {
+        if self.summary.is_asleep {
+            self.tend_extra();
+        } else if has_moves || suspended || has_moved == Some(false) {
             self.tend_extra();
             self.ask_database();
             self.bedside.due = self.due();
@@ -97,15 +99,23 @@ impl Visit<'_, '_> {
         member.health != Health::Well && self.flights().any(|flight| flight.intent.pod.name == member.pod.key.name)
     }
 
+    pub(in crate::migration) fn database_settle(&self, member: &Member) -> Span {
+        if member.component.is_some_and(Component::is_gated) { self.pass.spec.tidb.settle() } else { Span::ZERO }
+    }
+
+    /// Without the extra TiDB.
+    pub(in crate::migration) fn usual_size(&self, component: Component) -> u32 {
+        let extras = self.shares().iter().filter(|share| share.part.component == component && self.has_extra(share));
+        self.declared(component).saturating_sub(extras.count() as u32)
+    }
+
     /// The moves that are left in each phase, and how long they take one after another.
-    pub(in crate::migration) fn database_work(&self, one_move: &dyn Fn(&Member) -> Span) -> (Vec<(Name, u32)>, Span) {
+    pub(in crate::migration) fn database_work(&self) -> (Vec<(Name, u32)>, Span) {
         let waiting =
             || self.group.members.iter().filter(|m| self.is_to_move(m) && self.state.flights.get(&m.pod.uid).is_none());
         let pending = waiting().filter_map(|member| Some((Name::new_static(member.component?.phase()), 1)));
         let phases = pending.chain(self.flights().map(|flight| (flight.intent.phase.clone(), 1))).collect();
-        let settle = |member: &Member| {
-            if member.component.is_some_and(Component::is_gated) { self.pass.spec.tidb.settle() } else { Span::ZERO }
-        };
+
         let mut zones = std::collections::BTreeSet::new();
         let takes_a_round = |member: &&Member| {
             let node = member.pod.node.as_ref().and_then(|node| self.pass.world.node(node));
@@ -113,6 +123,12 @@ impl Visit<'_, '_> {
                 || member.component != Some(Component::Tikv)
                 || zones.insert(node.and_then(|node| node.zone()))
         };
-        (phases, waiting().filter(takes_a_round).map(|member| one_move(member) + settle(member)).sum())
+        (
+            phases,
+            waiting()
+                .filter(takes_a_round)
+                .map(|member| self.move_estimate(member) + self.database_settle(member))
+                .sum(),
+        )
     }
 }

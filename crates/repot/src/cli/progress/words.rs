@@ -15,6 +15,7 @@ pub fn headline(name: &str, status: &NodeMigrationStatus) -> String {
         (status.in_flight > 0).then(|| format!("{} in flight", status.in_flight)),
         (status.left_behind > 0).then(|| format!("{} left on the old nodes", status.left_behind)),
         (left > Span::ZERO).then(|| format!("about {} left", left.rounded())),
+        status.expected_end.map(|end| format!("ending about {end} within its windows")),
         took.map(|(finished, started)| format!("after {}", (finished - started).rounded())),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")

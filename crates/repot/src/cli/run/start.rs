@@ -11,8 +11,8 @@ use repot_sim::{PoolAction, Rehearsal};
 use crate::api::{Api, Meta};
 use crate::cli::status::no_such_run;
 use crate::cli::{Failure, program};
-use crate::controller::has_ended;
 use crate::runs;
+use crate::runs::has_ended;
 
 pub(super) struct Start {
     pub name: Name,
@@ -70,6 +70,17 @@ impl Start {
             Way::Keep(stored) => runs::meta(stored),
         })
     }
+}
+
+/// The cluster that the run is about. Names are unique in the cluster that holds the runs.
+pub(super) async fn reach(home: &Api, name: &Name, given: Option<&NodeMigration>) -> Result<Api, Failure> {
+    // A user who may not read it is told so with all else that they lack.
+    let stored = runs::find(home, name).await.ok().flatten().map(|stored| stored.run.target.clone());
+    let given = given.map(|run| run.spec.target().cloned());
+    if stored.is_some() && given.is_some() && stored != given {
+        return Err(Failure::Invalid(format!("the run {name} is about another cluster: choose another name")));
+    }
+    Ok(home.reach(given.or(stored).flatten().as_ref()).await?)
 }
 
 /// The old pool may well be gone by now.

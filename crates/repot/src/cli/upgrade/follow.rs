@@ -11,9 +11,10 @@ use super::words;
 use crate::api::Api;
 use crate::cli::drive::{Halt, halt};
 use crate::cli::{Failure, output, program, progress};
-use crate::controller::Controller;
+use crate::controller::{Controller, Role};
 use crate::lease::{self, Lease};
 use crate::observe::Observer;
+use crate::telemetry::Telemetry;
 use crate::upgrade::store::{self, Stored};
 
 #[derive(Default)]
@@ -45,10 +46,11 @@ impl Narrator {
     }
 }
 
-/// Keeps `stored` current, and hands each version to `show`, until it has ended.
+/// Keeps `stored` current, and hands each version to `show`, until it `is_final`.
 async fn follow(
     api: &Api,
     stored: &mut Stored,
+    is_final: fn(&Stored) -> bool,
     mut show: impl FnMut(&Stored) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     let (mut events, mut is_listed) = (std::pin::pin!(store::follow(api, Some(&stored.name))), false);
@@ -62,11 +64,12 @@ async fn follow(
                     *stored = seen;
                     show(stored)?;
                 }
-                if stored.has_ended() {
+                if is_final(stored) {
                     return Ok(());
                 }
             }
             Ok(Event::InitDone) if is_listed => trouble.clear(),
+            Ok(Event::Delete(_)) if stored.has_ended() => return Ok(()),
             Ok(_) => break,
             Err(error) if error.to_string() == trouble => {}
             Err(error) => {
@@ -85,7 +88,7 @@ pub async fn watch(api: &Api, mut stored: Stored, as_json: bool) -> Result<(), F
         true => output::json(&stored.object),
         false => narrator.news(stored).iter().try_for_each(|line| output::text(&format!("{line}\n"))),
     };
-    follow(api, &mut stored, show).await
+    follow(api, &mut stored, Stored::has_ended, show).await
 }
 
 /// Drives it whenever this process holds the Lease. Returns it as it has ended.
@@ -95,9 +98,11 @@ pub async fn see_through(
     lease: Lease,
     mut stored: Stored,
     timeout: Option<Span>,
+    telemetry: Telemetry,
 ) -> Result<Stored, Failure> {
     let (name, halt, mut narrator) = (stored.name.clone(), halt(timeout)?, Narrator::default());
-    let mut controller = Controller::new(api.clone(), observer, lease);
+    let mut controller =
+        Controller::new(api.clone(), observer, lease, Role { telemetry: telemetry.clone(), ..Role::default() });
     controller.drive_upgrade(&name);
     let engine = async {
         let mut said = None;
@@ -113,11 +118,12 @@ pub async fn see_through(
         Ok(())
     };
     let ending = tokio::select! {
-        result = follow(&api, &mut stored, show) => Ok(result),
+        result = follow(&api, &mut stored, Stored::is_over, show) => Ok(result),
         halt = halt => Err(halt),
         never = engine => never,
     };
     controller.stop().await;
+    telemetry.flush().await;
     let (repot, status) = (program(), stored.status.clone().unwrap_or_default());
     let next = format!(
         "The upgrade is kept as it stands. Resume it with `{repot} run --name {name}`, or end it with `{repot} abort {name}`."

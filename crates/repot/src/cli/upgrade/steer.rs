@@ -7,13 +7,14 @@ use repot_core::prose::list;
 use serde_json::{Value, json};
 
 use super::see_through;
-use crate::access;
 use crate::api::Api;
 use crate::cli::steer::Order;
 use crate::cli::{Failure, output, program};
 use crate::lease::{self, Lease};
 use crate::observe::Observer;
+use crate::telemetry::Telemetry;
 use crate::upgrade::store::{self, Stored};
+use crate::{access, clock};
 
 fn refuse(stored: &Stored, why: impl std::fmt::Display) -> Failure {
     Failure::Invalid(format!("the upgrade {} {why}", stored.name))
@@ -97,7 +98,12 @@ async fn approve(api: &Api, stored: &Stored, step: Option<&Name>) -> Result<(), 
         ));
     };
     let (step, fingerprint) = (record.name.clone(), Some(record.fingerprint.clone()));
-    let approval = json!(StepApproval { step, fingerprint, by: access::user_name(api).await });
+    let approval = json!(StepApproval {
+        step,
+        fingerprint,
+        by: access::user_name(api).await,
+        at: Some(clock::now().whole_seconds())
+    });
     let add = |spec: &mut Value| {
         let others = spec["approvals"].as_array().into_iter().flatten().filter(|it| it["step"] != approval["step"]);
         spec["approvals"] = others.chain([&approval]).cloned().collect();
@@ -120,8 +126,9 @@ pub async fn abort(api: Api, stored: Stored, timeout: Option<Span>) -> Result<()
         return Err(refuse(&stored, "is done, so there is nothing to abort"));
     }
     let (lease, mut stored) = (Lease::watch(&api), store::edit(&api, &stored, |spec| set(spec, "abort", true)).await?);
-    if !stored.has_ended() {
-        stored = see_through(api.clone(), Observer::start(&api).await?, lease, stored, timeout).await?;
+    if !stored.is_over() {
+        stored = see_through(api.clone(), Observer::start(&api).await?, lease, stored, timeout, Telemetry::default())
+            .await?;
     }
     if phase(&stored) != UpgradePhase::Aborted {
         return Err(Failure::Failed(format!(

@@ -68,7 +68,15 @@ impl Script {
         config.default_retry = false;
         let (client, request_timeout) = (config.try_into().unwrap(), Duration::from_secs(60));
         let server_version = String::new();
-        Client::new(Api::new(Cluster { client, address, context: None, inside, request_timeout, server_version }))
+        Client::new(Api::new(Cluster {
+            client,
+            address,
+            context: None,
+            inside,
+            request_timeout,
+            server_version,
+            managed_by: None,
+        }))
     }
 
     pub fn endpoint(&self, component: Component) -> Endpoint {

@@ -4,7 +4,7 @@ use futures::future::BoxFuture;
 use repot_api::upgrade::{ControlPlane, StepState};
 use repot_api::{Finding, ObjectRef, Reason, Span};
 use repot_cloud::{Course, Managed, PlaneOutlook};
-use repot_core::graph::{Report, plane};
+use repot_core::graph::{PLANE_ESTIMATE, Report, plane};
 use repot_core::model::{Kind, Object, Version};
 use repot_core::prose::list;
 use repot_core::wire;
@@ -15,7 +15,7 @@ use crate::upgrade::template::server_version;
 
 /// Should the run never end, the provider's own upgrades come back after this long.
 const LONGEST_HOLD: Span = Span::minutes(14 * 24 * 60);
-const USUAL_SECONDS: u64 = 600;
+const USUAL_SECONDS: u64 = PLANE_ESTIMATE.as_seconds();
 
 pub struct Raise {
     plane: ControlPlane,

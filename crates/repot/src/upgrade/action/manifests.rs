@@ -64,7 +64,10 @@ impl Apply {
                 let force = matches!(verdict, Verdict::Changes { taken_from: Some(_), .. });
                 site.may_write()?;
                 let object = without_expiry(&located.object).unwrap_or_else(|| located.object.clone());
-                site.api.apply(&located.path, &object, Manner { dry_run: false, force }).await?;
+                site.api
+                    .apply(&located.path, &object, Manner { dry_run: false, force })
+                    .await
+                    .map_err(|it| located.discreet(it))?;
                 self.written += 1;
             }
         }
@@ -102,7 +105,7 @@ impl Action for Apply {
                 (Some(texts), _) => texts.clone(),
                 (None, None) if self.source.inline.is_none() => return Ok(Preview::unseen()),
                 (None, site) => {
-                    match sources::read(site.as_ref().map(|site| &site.api), &outlook.name, &self.source).await {
+                    match sources::read(outlook.home().zip(site.as_deref()), &outlook.name, &self.source).await {
                         Err(Fault::Passing(why)) if self.source.stored.is_none() && outlook.follows_other_work() => {
                             return Ok(Preview {
                                 not_checked: vec![why],
@@ -132,7 +135,7 @@ impl Action for Apply {
         Box::pin(async move {
             let site = &*context.site;
             if self.to_apply.is_none() {
-                let texts = sources::read(Some(&site.api), &context.name, &self.source).await?;
+                let texts = sources::read(Some((&context.home, site)), &context.name, &self.source).await?;
                 let version = template::server_version(&site.api).await?;
                 // Large manifests must not keep the thread that renews the Lease.
                 let (graph, index) = (context.graph.clone(), context.index);

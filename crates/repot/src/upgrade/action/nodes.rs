@@ -4,26 +4,30 @@ use futures::future::BoxFuture;
 use repot_api::marks::DRIVER;
 use repot_api::migration::{NodeMigration, NodeMigrationSpec, Phase, PoolPair, PoolStage};
 use repot_api::upgrade::{STARTED_ANNOTATION, StepState};
-use repot_api::{Finding, Name, Reason};
-use repot_core::graph::{Report, child_name};
-use repot_core::model::{Kind, Migration, Object, Version};
+use repot_api::window::Calendar;
+use repot_api::{Finding, Name, ObjectRef, Reason, Span};
+use repot_core::graph::{Graph, Report, child_name};
+use repot_core::model::{Kind, Migration, Version};
 use repot_core::prose::{count, list};
-use repot_core::wire;
-use repot_sim::{PoolAction, Scenario, rehearse};
+use repot_core::waits::window_too_short;
+use repot_sim::{PlannedMove, PoolAction, Scenario, TWINS_ASSUMED, assume_twins, rehearse};
 use serde_json::{Value, json};
 
 use super::{Action, Context, Fault, Look, Outlook, Preview, done};
 use crate::access;
-use crate::api::{CallError, Verb, kind_path, parse};
+use crate::api::{CallError, Verb, kind_path};
 use crate::cluster::ClusterError;
-use crate::controller::has_ended;
 use crate::probe::rehearse_live;
-use crate::runs::{self, Stored};
+use crate::runs::{self, Stored, has_ended, is_over};
 
 /// On a child that its Upgrade paused, and may therefore resume. A person's own pause is left alone.
 const HELD: &str = "repot.dev/paused-by-upgrade";
 
-pub struct Migrate(pub NodeMigrationSpec);
+pub struct Migrate;
+
+fn spec(graph: &Graph, step: usize) -> NodeMigrationSpec {
+    graph.spec.migration_of(&graph.spec.steps[step]).unwrap_or_default()
+}
 
 fn passing(error: ClusterError) -> Fault {
     Fault::Passing(error.to_string())
@@ -34,11 +38,7 @@ fn name(context: &Context) -> Name {
 }
 
 async fn child(context: &Context) -> Result<Option<Stored>, Fault> {
-    let Some(json) = context.site.api.find(&runs::path(&name(context))).await? else { return Ok(None) };
-    let Ok(Object::Migration(run)) = wire::decode(Kind::NodeMigration, &json) else {
-        return Err(CallError::garbled("its NodeMigration").into());
-    };
-    let object: Value = parse(&json)?;
+    let Some(Stored { run, object }) = runs::find(&context.site.api, &name(context)).await? else { return Ok(None) };
     let own = context.metadata("");
     let is_same = |pointer: &str| object["metadata"].pointer(pointer) == own.pointer(pointer);
     if !is_same("/ownerReferences/0/uid") || !is_same("/labels/repot.dev~1step") {
@@ -47,7 +47,7 @@ async fn child(context: &Context) -> Result<Option<Stored>, Fault> {
     Ok(Some(Stored { run, object }))
 }
 
-/// Makes this process its driver, and passes a pause or an abort on.
+/// Makes this process its driver, and passes on a pause, an abort or a change of the windows.
 async fn steer(context: &Context, Stored { run, object }: &Stored, pause: bool, abort: bool) -> Result<(), CallError> {
     let mut annotations = json!({DRIVER: context.site.may_write()?, STARTED_ANNOTATION: context.started});
     let (mut spec, marks) = (json!({}), &object["metadata"]["annotations"]);
@@ -57,6 +57,10 @@ async fn steer(context: &Context, Stored { run, object }: &Stored, pause: bool, 
         (spec["paused"], annotations[HELD]) = (json!(true), json!("true"));
     } else if !pause && marks[HELD].is_string() {
         (spec["paused"], annotations[HELD]) = (Value::Null, Value::Null);
+    }
+    let windows = self::spec(&context.graph, context.index).windows;
+    if !abort && run.spec.as_ref().is_ok_and(|stored| stored.windows != windows) {
+        spec["windows"] = json!(Some(windows).filter(|windows| !windows.is_empty()));
     }
     let differs =
         |wanted: &Value, found: &Value| wanted.as_object().into_iter().flatten().any(|(key, it)| found[key] != *it);
@@ -80,27 +84,37 @@ fn conclusion(run: &Migration) -> String {
     format!("NodeMigration {} is Done, {} pods moved{kept}", run.name, run.status.progress)
 }
 
+fn overlong(moves: &[PlannedMove], calendar: &Calendar) -> Option<Finding> {
+    let length =
+        |made: &PlannedMove| Span::seconds(made.end_seconds.unwrap_or_default().saturating_sub(made.start_seconds));
+    let longest = moves.iter().max_by_key(|made| length(made))?;
+    let pod = ObjectRef::new("Pod", &longest.namespace, &longest.pod);
+    calendar.next_start(length(longest)).is_none().then(|| window_too_short(pod, length(longest)))
+}
+
 impl Migrate {
     async fn create(&self, context: &Context) -> Result<Report, Fault> {
-        let mut object = json!(NodeMigration::new(&name(context), self.0.clone()));
+        let mut object = json!(NodeMigration::new(&name(context), spec(&context.graph, context.index)));
         object["metadata"] = context.metadata(&name(context));
         object["metadata"]["annotations"] =
             json!({DRIVER: context.site.may_write()?, STARTED_ANNOTATION: context.started});
         if !context.graph.spec.paused {
-            context.site.api.write(Verb::Create, &kind_path(Kind::NodeMigration, ""), &object).await?;
+            context.site.api.write(Verb::StrictCreate, &kind_path(Kind::NodeMigration, ""), &object).await?;
         }
         Ok(Report::Waiting(format!("NodeMigration {} is {}", name(context), Phase::Pending), Vec::new()))
     }
 
     /// For the child of an earlier start of the step. Returns `None` if it goes on.
     async fn inherit(&self, context: &Context, Stored { run, .. }: &Stored) -> Result<Option<Report>, Fault> {
-        let (api, has_same_pools) = (&context.site.api, run.spec.as_ref().is_ok_and(|it| it.pools == self.0.pools));
+        let (api, wanted) = (&context.site.api, spec(&context.graph, context.index));
+        let has_same_pools =
+            run.target.as_ref() == wanted.target() && run.spec.as_ref().is_ok_and(|it| it.pools == wanted.pools);
         context.site.may_write()?;
         match (has_ended(run), run.status.phase) {
             (true, Phase::Done) if has_same_pools => {
                 Ok(Some(Report::Finished(StepState::UpToDate, format!("NodeMigration {} is done already", run.name))))
             }
-            (false, _) if has_same_pools => runs::update(api, run, &self.0).await.map(|_| None).map_err(passing),
+            (false, _) if has_same_pools => runs::update(api, run, &wanted).await.map(|_| None).map_err(passing),
             (false, phase) if phase != Phase::Blocked || run.status.started_at.is_some() => Err(Fault::Permanent(
                 format!("the NodeMigration {} is under way between other pools: abort it", run.name),
             )),
@@ -122,23 +136,33 @@ impl Action for Migrate {
             }
             let (name, mut world) = (child_name(&outlook.name, &outlook.step().name), outlook.world.clone());
             world.server_version = outlook.server_version();
+            let mut spec = spec(&outlook.graph, outlook.index);
+            // The Upgrade's estimate counts the closed hours, from when the step's turn comes.
+            let windows = std::mem::take(&mut spec.windows);
+            if outlook.assumes_twins {
+                spec = assume_twins(&mut world, &spec);
+            }
             let mut rehearsal = match &outlook.site {
-                None => rehearse(world, &name, &self.0, Scenario::at(outlook.now)),
+                None => rehearse(world, &name, &spec, Scenario::at(outlook.now)),
                 Some(site) => {
                     let cluster = site.api.cluster();
                     let (rehearsal, resolved) =
-                        rehearse_live(cluster, world, &name, &self.0, None).await.map_err(passing)?;
-                    outlook.needs.extend(access::needs(&outlook.world, &resolved, cluster.inside));
+                        rehearse_live(cluster, world, &name, &spec, None).await.map_err(passing)?;
+                    outlook.needs.push((site.api.clone(), access::needs(&outlook.world, &resolved, cluster.inside)));
                     rehearsal
                 }
             };
+            rehearsal.blockers.extend(overlong(&rehearsal.moves, &Calendar::new(&windows, outlook.now)));
+            rehearsal
+                .not_checked
+                .extend((outlook.assumes_twins && !spec.has_cloud_pools()).then(|| TWINS_ASSUMED.into()));
             outlook.longest_move = outlook.longest_move.max(rehearsal.estimate_seconds);
             // A provider judges the skew by the control plane as it is now.
             let is_raised =
                 |pair: &PoolPair| pair.to.version.as_deref().and_then(Version::parse) <= outlook.server_version();
             if outlook.server_version() != outlook.world.server_version
-                && self.0.has_cloud_pools()
-                && self.0.pools.iter().all(is_raised)
+                && spec.has_cloud_pools()
+                && spec.pools.iter().all(is_raised)
             {
                 rehearsal.blockers.retain(|blocker| blocker.reason != Reason::VersionSkew);
                 rehearsal.not_checked.push(
@@ -182,7 +206,7 @@ impl Action for Migrate {
                 return Ok(report);
             }
             match run.status.phase {
-                _ if !has_ended(run) => {
+                _ if !is_over(run) => {
                     steer(context, &child, context.graph.spec.paused, false).await?;
                     Ok(progress(&child))
                 }
@@ -196,7 +220,7 @@ impl Action for Migrate {
     fn stop<'a>(&'a mut self, context: &'a Context, is_abort: bool) -> Look<'a> {
         Box::pin(async move {
             let Some(child) = child(context).await? else { return Ok(done("")) };
-            if has_ended(&child.run) {
+            if is_over(&child.run) {
                 return Ok(done(format!("NodeMigration {} is {}", child.run.name, child.run.status.phase)));
             }
             steer(context, &child, true, is_abort).await?;

@@ -7,8 +7,9 @@ use repot_core::prose::{count, excerpt, list};
 use serde_json::{Value, json};
 
 use crate::api::{CallError, Manner};
-use crate::upgrade::action::{Fault, Site};
+use crate::upgrade::action::Fault;
 use crate::upgrade::preview::{Change, Effect, Outlook, Preview};
+use crate::upgrade::site::Site;
 
 /// An object with the namespace that it will have, and its path.
 pub struct Located {
@@ -40,9 +41,30 @@ impl Located {
         Ok(Self { path, object })
     }
 
+    /// The server and its webhooks may quote what they refuse, so of a Secret only a refusal that names no value is kept.
+    pub fn discreet(&self, error: CallError) -> CallError {
+        let CallError::Answered { code, message } = &error else { return error };
+        let is_plain = !message.contains("webhook") && !message.contains("Policy");
+        if objects::group_and_kind(&self.object) != ("", "Secret")
+            || (is_plain && matches!(code, 401 | 403 | 404 | 409 | 429))
+        {
+            return error;
+        }
+        let known = ["typed patch object", "immutable"].into_iter().find(|words| message.contains(words));
+        let gist = known.map_or_else(String::new, |words| format!(", {words}"));
+        let message =
+            format!("the server refuses it (HTTP {code}{gist}), in words that may quote it: try it with kubectl");
+        CallError::Answered { code: *code, message }
+    }
+
     pub async fn judge(&self, site: &Site, source: &Manifests) -> Result<Verdict, CallError> {
         let live = site.api.object(&self.path).await?;
-        let dry_run = |force| site.api.apply(&self.path, &self.object, Manner { dry_run: true, force });
+        let dry_run = async |force| {
+            site.api
+                .apply(&self.path, &self.object, Manner { dry_run: true, force })
+                .await
+                .map_err(|it| self.discreet(it))
+        };
         let (after, taken_from) = match (dry_run(false).await, &live) {
             (Err(CallError::Answered { code: 409, message }), Some(live)) if !objects::rivals(&message).is_empty() => {
                 let rivals = objects::rivals(&message);

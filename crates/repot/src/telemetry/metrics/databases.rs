@@ -1,65 +1,17 @@
 //! The status of each Database, as gauges.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::sync::atomic::AtomicU64;
 
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
-use repot_api::Time;
 use repot_api::database::*;
 use repot_core::model::Quantity;
 
 use super::Statuses;
+use super::gauges::{Scope, seconds};
 
-type Labels = Vec<(&'static str, String)>;
-type Gauges = BTreeMap<&'static str, (&'static str, Family<Labels, Gauge<f64, AtomicU64>>)>;
-
-/// The labels so far, and where to put series that have them.
-struct Scope<'a> {
-    gauges: &'a mut Gauges,
-    labels: Labels,
-}
-
-impl Scope<'_> {
-    fn with<const N: usize>(&mut self, more: [(&'static str, &dyn Display); N]) -> Scope<'_> {
-        let labels = self.labels.iter().cloned().chain(more.map(|(name, value)| (name, value.to_string()))).collect();
-        Scope { gauges: self.gauges, labels }
-    }
-
-    fn set(&mut self, name: &'static str, help: &'static str, value: impl Into<f64>) {
-        self.gauges.entry(name).or_insert((help, Family::default())).1.get_or_create(&self.labels).set(value.into());
-    }
-
-    fn set_some(&mut self, name: &'static str, help: &'static str, value: Option<f64>) {
-        value.into_iter().for_each(|value| self.set(name, help, value));
-    }
-
-    /// A series for each state, so that an alert on one sees it fall to 0.
-    fn state<T: Display + PartialEq>(
-        &mut self,
-        name: &'static str,
-        help: &'static str,
-        label: &'static str,
-        all: &[T],
-        own: T,
-    ) {
-        all.iter().for_each(|state| self.with([(label, state)]).set(name, help, *state == own));
-    }
-}
-
-fn seconds(time: Time) -> f64 {
-    time.0 as f64 / 1000.0
-}
-
-pub(super) fn register(registry: &mut Registry, statuses: &Statuses) {
-    let mut gauges = Gauges::new();
-    let mut fleet = Scope { gauges: &mut gauges, labels: Labels::new() };
+pub(super) fn fill(fleet: &mut Scope, statuses: &Statuses) {
     for (key, status) in statuses {
         database(&mut fleet.with([("namespace", &key.namespace), ("name", &key.name)]), status);
     }
-    gauges.into_iter().for_each(|(name, (help, family))| registry.register(name, help, family));
 }
 
 fn database(scope: &mut Scope, status: &DatabaseStatus) {
@@ -165,11 +117,13 @@ mod tests {
     use repot_core::model::Key;
 
     use super::*;
+    use crate::telemetry::metrics::{Instruments, Scrape};
 
     #[test]
     fn a_label_value_stays_one_value() {
         let status = DatabaseStatus { node_versions: vec!["a\"} 1\nb\\".into()], ..DatabaseStatus::default() };
-        let text = crate::metrics::render(&vec![(Key::new(&"prod".into(), &"db".into()), status.into())]);
+        let databases = vec![(Key::new(&"prod".into(), &"db".into()), status.into())];
+        let text = Instruments::default().render(&Scrape { databases, ..Scrape::default() });
         let line = r#"repot_database_node_version_info{namespace="prod",name="db",version="a\"} 1\nb\\"} 1.0"#;
         assert!(text.lines().any(|found| found == line), "{text}");
     }

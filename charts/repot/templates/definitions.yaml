@@ -1,0 +1,4 @@
+{{- range (.Files.Get "files/definitions.json" | fromJson).items }}
+---
+{{ toYaml . }}
+{{- end }}

@@ -1,0 +1,42 @@
+# values.schema.json describes each value, and docs/operations.md says when it is needed.
+image:
+  repository: repot
+  tag: ""  # by default the chart's appVersion
+imagePullSecrets: []
+replicas: 2
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {}
+nodeSelector: {}  # do not name the old pool: the operator must be able to leave it
+tolerations: []
+priorityClassName: ""
+env: []
+
+serviceAccount:
+  annotations: {}
+  # eks.amazonaws.com/role-arn: arn:aws:iam::111122223333:role/repot
+  # iam.gke.io/gcp-service-account: repot@PROJECT.iam.gserviceaccount.com
+
+reachPods: direct  # or proxy, where network policies keep the operator from the pods
+
+webhook:
+  secretName: ""  # a Secret with the key `url`
+  format: json  # or slack
+
+grants:
+  applyManifests: false  # amounts to cluster-admin; prefer serviceAccounts
+  storedManifests: false
+  jobNamespaces: []
+  tlsSecrets: {}  # such as {prod: [basic-cluster-client-secret]}
+  kubeconfigSecrets: {}
+  serviceAccounts: {}
+  placeholders: false
+  crossplane: false
+  computeClasses: false
+  extraRules: []
+
+monitoring:
+  podMonitor: false
+  alerts: false
+  dashboard: false
+  labels: {}

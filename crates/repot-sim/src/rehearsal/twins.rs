@@ -1,0 +1,54 @@
+//! A new pool that does not exist yet, taken to be just like the old one.
+
+use std::sync::Arc;
+
+use repot_api::migration::NodeMigrationSpec;
+use repot_api::{Labels, Name, Operator, Requirement, Selector};
+use repot_core::model::{AttachLimits, HOSTNAME, INSTANCE_ID, Node, Object, names_a_region};
+use repot_core::world::World;
+
+/// Only on the nodes of a rehearsal.
+const TWIN_OF: &str = "repot.dev/twin-of";
+
+/// What a rehearsal on [`assume_twins`] takes for granted.
+pub const TWINS_ASSUMED: &str = "the new pool, which is taken to be a copy of the old one, node for node";
+
+/// Gives each old node of a pool chosen by selector a twin, and returns the spec that moves to those. A provider's
+/// pool needs none, since its clone is assumed anyway.
+pub fn assume_twins(world: &mut World, spec: &NodeMigrationSpec) -> NodeMigrationSpec {
+    let mut spec = spec.clone();
+    for (index, pair) in spec.pools.iter_mut().enumerate() {
+        let Some((from, to)) = pair.from.selector.as_mut().zip(pair.to.selector.as_mut()) else { continue };
+        let mark = index.to_string();
+        let is_old = |node: &&Arc<Node>| from.matches(&node.labels) && node.labels.get(TWIN_OF).is_none();
+        let old: Vec<Arc<Node>> = world.nodes().filter(is_old).cloned().collect();
+        for node in &old {
+            let mut twin = node.copy_beside(node, &format!("{}-new", node.name));
+            twin.labels = relabelled(&twin.labels, from, to).with(INSTANCE_ID, None).with(TWIN_OF, Some(&mark));
+            twin.kubelet = None;
+            let limits = AttachLimits { node: twin.name.clone(), limits: world.attach_limits(&node.name).into() };
+            world.extend([Object::Node(Arc::new(twin)), Object::AttachLimits(Arc::new(limits))]);
+        }
+        // With no old node, only the old pool's selector is at fault.
+        *to = if old.is_empty() { from.clone() } else { Selector(vec![Requirement::equals(TWIN_OF, &mark)]) };
+    }
+    for from in spec.pools.iter_mut().filter_map(|pair| pair.from.selector.as_mut()) {
+        if world.nodes().any(|node| node.labels.get(TWIN_OF).is_some() && from.matches(&node.labels)) {
+            from.0.push(Requirement { key: TWIN_OF.into(), operator: Operator::DoesNotExist, values: Vec::new() });
+        }
+    }
+    spec
+}
+
+/// A real new pool could not have the labels that name the old one, so a pod that selects those must be found out.
+fn relabelled(labels: &Labels, from: &Selector, to: &Selector) -> Labels {
+    let is_placing = |key: &str| key == HOSTNAME || names_a_region(key);
+    let naming = |clause: &&Requirement| clause.operator == Operator::In && !is_placing(&clause.key);
+    let renamed = |labels: Labels, clause: &Requirement| {
+        let value = labels.get(&clause.key).map(|value| format!("{value}-new"));
+        labels.with(&clause.key, value.as_deref())
+    };
+    let wanted =
+        |labels: Labels, clause: &Requirement| labels.with(&clause.key, clause.values.first().map(Name::as_str));
+    to.0.iter().filter(naming).fold(from.0.iter().filter(naming).fold(labels.clone(), renamed), wanted)
+}

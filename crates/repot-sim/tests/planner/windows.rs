@@ -1,0 +1,63 @@
+//! Maintenance windows.
+
+use repot_api::journal::Event;
+use repot_api::migration::Phase;
+use repot_api::window::{Calendar, Window};
+use repot_api::{Reason, Span};
+use repot_sim::sketch::{App, Sketch};
+
+use crate::trial::*;
+
+const DAY: Span = Span::minutes(24 * 60);
+
+/// Three moves of ten minutes, one after another, and a daily window that opens in an hour.
+fn with_window_of(minutes: i64) -> Sketch {
+    let mut sketch = Sketch::three_zones().app(App::stateful("db", 3).starts_in(Span::minutes(10)));
+    let clock = |later: i64| {
+        let minute = (sketch.cluster.now.0 / 60_000 + later) % (24 * 60);
+        format!("{}:{:02}", minute / 60, minute % 60)
+    };
+    sketch.spec.windows =
+        vec![Window { days: None, start: clock(60), end: clock(60 + minutes), time_zone: "UTC".into() }];
+    sketch
+}
+
+#[test]
+fn no_move_starts_outside_a_window_or_would_overrun_it_and_the_estimates_count_the_closed_hours() {
+    let sketch = with_window_of(25);
+    let (began, mut driver) = (sketch.cluster.now, begin(&sketch));
+    driver.run_for(Span::minutes(50));
+    let status = driver.status(RUN);
+    assert_eq!(
+        (status.waits[0].finding.reason, status.is_stalled(), driver.checker().stops),
+        (Reason::OutsideWindow, false, 0)
+    );
+    assert!(!driver.node("blue-a").controls.unschedulable);
+    driver.run_for(Span::minutes(120));
+    assert!(
+        driver.checker().stops == 2 && driver.status(RUN).expected_end > Some(began + DAY),
+        "{:#?}",
+        driver.status(RUN)
+    );
+    driver.ends(Phase::Done);
+    for entry in driver.cluster.journals[RUN].iter().flat_map(|page| &page.spec.entries) {
+        let fits = Calendar::new(&sketch.spec.windows, entry.at).next_start(Span::minutes(10)) == Some(entry.at);
+        assert!(fits || !matches!(entry.event, Event::MoveBegan(_)), "{entry:?}");
+    }
+    let (planned, took) = (plan(&sketch).estimate_seconds, (driver.last_change - began).as_seconds());
+    assert!(took > DAY.as_seconds() && planned.abs_diff(took) < 120, "{planned} {took}");
+}
+
+#[test]
+fn a_move_that_fits_no_window_blocks_the_plan() {
+    blocker(&with_window_of(5), Reason::WindowTooShort);
+}
+
+#[test]
+fn an_abort_does_not_wait_for_a_window() {
+    let mut driver = begin(&with_window_of(25));
+    driver.run_for(Span::minutes(180));
+    driver.steer(RUN, |spec| spec.abort = true);
+    driver.run_for(Span::minutes(1));
+    assert!(driver.phase(RUN) == Some(Phase::Aborted) && !driver.node("blue-a").controls.unschedulable);
+}

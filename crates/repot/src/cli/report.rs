@@ -1,0 +1,102 @@
+//! `repot report`.
+
+use clap::{Args, ValueEnum};
+use repot_api::{Name, Span};
+use repot_core::prose::count;
+
+use super::status::pick;
+use super::table::{row, table};
+use super::{Connection, Failure, output, upgrade};
+use crate::api::Api;
+use crate::report::{self, Group, Step, Waited};
+use crate::{clock, runs};
+
+const DETAILS: &str = "\
+It reads the record that the run keeps in the cluster, during the run or after it. It exits 0 however the run went.
+
+Examples:
+  repot report blue-to-green
+  repot report to-1-34 -o html > to-1-34.html";
+
+/// Show the record of a run: its steps, moves, lowest availability, waits, approvals and leftovers
+#[derive(Args)]
+#[command(after_help = DETAILS)]
+pub struct Report {
+    /// The run
+    name: Name,
+    /// The form of the report
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    /// One page that needs no other file
+    Html,
+}
+
+impl Report {
+    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
+        let api = Api::new(connection.connect().await?);
+        let (upgrade, runs) = (upgrade::find(&api, &self.name).await?, runs::list(&api).await?);
+        self.output.print(&match upgrade {
+            Some(stored) => report::read_upgrade(&api, &stored, &runs).await?,
+            None => report::Report::of_migration(
+                &report::read_migration(&api, &pick(runs, &self.name)?).await?,
+                clock::now(),
+            ),
+        })
+    }
+}
+
+impl Format {
+    pub fn print(self, report: &report::Report) -> Result<(), Failure> {
+        match self {
+            Self::Text => output::text(&text(report)),
+            Self::Json => output::json(report),
+            Self::Html => page(report),
+        }
+    }
+}
+
+pub fn page(report: &report::Report) -> Result<(), Failure> {
+    output::text(&report::page(report).map_err(|error| Failure::Failed(format!("cannot write the page: {error}")))?)
+}
+
+fn text(report: &report::Report) -> String {
+    let span = |seconds| Span::seconds(seconds).rounded();
+    let step = |it: &Step| {
+        row![it.name, it.state, it.seconds().map_or_else(String::new, |it| span(it).to_string()), it.message]
+    };
+    let group =
+        |it: &Group| row![it.title(), count(it.moves.len(), "move"), format!("lowest availability {}", it.lowest())];
+    let wait = |Waited { seconds, finding, .. }: &Waited| {
+        row![span(*seconds), finding.reason, format!("{}: {}", finding.object, finding.message)]
+    };
+    let sections: [(&str, Vec<_>); 6] = [
+        ("Steps", report.steps.iter().map(step).collect()),
+        ("Groups", report.groups.iter().map(group).collect()),
+        ("Waits", report.waits.iter().map(wait).collect()),
+        (
+            "Approvals",
+            report
+                .approvals
+                .iter()
+                .map(|it| {
+                    row![
+                        it.what,
+                        it.by.as_deref().unwrap_or("unknown"),
+                        it.at.map_or_else(String::new, |at| at.to_string())
+                    ]
+                })
+                .collect(),
+        ),
+        ("Leftovers", report.leftovers.iter().map(|it| row![it.object, it.message]).collect()),
+        ("Not checked", report.not_checked.iter().map(|it| row![it]).collect()),
+    ];
+    let sections = sections.into_iter().filter(|(_, rows)| !rows.is_empty());
+    let body: String = sections.map(|(title, rows)| format!("\n{title}:\n{}", table("  ", rows))).collect();
+    format!("{} {} is {}: {}.\n{body}", report.kind, report.name, report.phase, report.summary)
+}

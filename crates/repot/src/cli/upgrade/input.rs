@@ -1,0 +1,187 @@
+//! An Upgrade on its way from a file to the cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use repot_api::upgrade::{Upgrade, UpgradeSpec};
+use repot_api::{Name, Time};
+use repot_core::graph::Graph;
+use repot_core::model::Version;
+use repot_core::world::World;
+use serde_json::{Value, json};
+
+use super::{find, steer};
+use crate::api::Api;
+use crate::cli::{Failure, Source, program};
+use crate::clock;
+use crate::upgrade::preview::{Outlook, Plan, look_at};
+use crate::upgrade::sources::{self, Copy, Texts};
+use crate::upgrade::store::{self, Stored};
+
+/// Beyond this, the texts of all steps together would crowd the status out of the object.
+const MOST_INLINE: usize = 384 << 10;
+
+/// An Upgrade as it will be stored, with the texts that go beside it.
+pub struct Input {
+    upgrade: Upgrade,
+    /// By step.
+    texts: BTreeMap<usize, Texts>,
+    copies: Vec<Copy>,
+    /// For a plan: pools chosen by selector move to copies of themselves.
+    pub assumes_twins: bool,
+}
+
+impl Input {
+    /// For a spec that is stored already.
+    pub(super) fn of(name: &str, spec: UpgradeSpec) -> Self {
+        Self { upgrade: Upgrade::new(name, spec), texts: BTreeMap::new(), copies: Vec::new(), assumes_twins: false }
+    }
+
+    /// Reads its files.
+    pub async fn new(upgrade: Upgrade, source: &Source) -> Result<Self, Failure> {
+        let folder = source.file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+        let (steps, mut artifacts) = (upgrade.spec.steps.clone(), sources::Artifacts::default());
+        let inline = |step: &repot_api::upgrade::Step| step.manifests.as_ref()?.inline.clone();
+        let is_crowded = steps.iter().filter_map(inline).map(|text| text.len()).sum::<usize>() > MOST_INLINE;
+        let mut input = Self { upgrade, texts: BTreeMap::new(), copies: Vec::new(), assumes_twins: false };
+        for (index, step) in steps.iter().enumerate() {
+            let files = match artifacts.read(step).await? {
+                None => sources::read_files(folder, step)
+                    .map_err(|why| Failure::Invalid(format!("step {}: {why}", step.name)))?,
+                pulled => pulled,
+            };
+            if let Some(texts) = files.or_else(|| Some(vec![("inline".into(), inline(step).filter(|_| is_crowded)?)])) {
+                input.copy(index, texts)?;
+            }
+        }
+        Ok(input)
+    }
+
+    fn copy(&mut self, index: usize, texts: Texts) -> Result<(), Failure> {
+        let copy = Copy::of(&texts).map_err(|error| Failure::Failed(format!("cannot pack manifests: {error}")))?;
+        if let Some(source) = &mut self.upgrade.spec.steps[index].manifests {
+            (source.stored, source.inline) = (Some(copy.source.clone()), None);
+        }
+        self.texts.insert(index, texts);
+        self.copies.push(copy);
+        Ok(())
+    }
+
+    fn name(&self) -> Name {
+        self.upgrade.metadata.name.as_deref().unwrap_or_default().into()
+    }
+
+    /// Takes in what only the cluster knows. A ConfigMap is copied too, so that what was planned is what is applied.
+    pub(super) async fn complete(&mut self, api: &Api, stored: Option<&Stored>) -> Result<(), Failure> {
+        let earlier = stored.and_then(|stored| stored.spec().ok()).unwrap_or_default();
+        let spec = &mut self.upgrade.spec;
+        spec.cluster_name = spec.cluster_name.take().or(earlier.cluster_name).or(api.cluster().context.clone());
+        // A resumed run keeps the hops that it began with.
+        if spec.from_version.is_none() && spec.version.is_some() {
+            let current = lowest_version(api, spec).await.map(|version| version.to_string());
+            let is_unfinished = stored.is_some_and(|it| it.steps().iter().any(|step| !step.state.is_finished()));
+            spec.from_version =
+                earlier.from_version.filter(|_| earlier.version == spec.version || is_unfinished).or(current);
+        }
+        for (index, step) in spec.steps.clone().iter().enumerate() {
+            let Some(source) = step.manifests.as_ref().and_then(|it| it.config_map.as_ref()) else { continue };
+            // One that an earlier step made was read when its turn came, and a copy now would look like an edit.
+            let was_read_live = earlier.steps.iter().any(|it| it.name == step.name && it.manifests == step.manifests);
+            match sources::read_config_map(api, source).await {
+                Ok(texts) if !was_read_live => self.copy(index, texts)?,
+                Ok(_) => {}
+                // Its copy outlives it.
+                Err(_) => {
+                    let before =
+                        earlier.steps.iter().find(|it| it.name == step.name).and_then(|it| it.manifests.as_ref());
+                    let copy =
+                        before.filter(|it| it.config_map.as_ref() == Some(source)).and_then(|it| it.stored.clone());
+                    self.upgrade.spec.steps[index].manifests.iter_mut().for_each(|it| it.stored.clone_from(&copy));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn graph(&self) -> Result<Graph, Failure> {
+        Graph::new(&self.name(), self.upgrade.spec.clone()).map_err(|invalid| Failure::Invalid(invalid.to_string()))
+    }
+
+    pub(super) fn outlook(&self, api: Option<&Api>, world: World, now: Time) -> Result<Outlook, Failure> {
+        let mut outlook =
+            Outlook::new(api.cloned(), world, now, self.name(), Arc::new(self.graph()?), self.texts.clone());
+        outlook.assumes_twins = self.assumes_twins;
+        Ok(outlook)
+    }
+
+    pub async fn plan_on_snapshot(mut self, mut world: World, now: Time) -> Result<Plan, Failure> {
+        // What kubectl prints does not give the server's version, which is at least that of the newest node.
+        world.server_version = world.server_version.or_else(|| world.nodes().filter_map(|node| node.kubelet).max());
+        let spec = &mut self.upgrade.spec;
+        spec.from_version = spec.from_version.take().or(world.server_version.map(|version| version.to_string()));
+        spec.cluster_name.get_or_insert_with(|| "snapshot".into());
+        Ok(self.outlook(None, world, now)?.plan(&[]).await?)
+    }
+
+    pub async fn plan_on_cluster(mut self, api: &Api) -> Result<Plan, Failure> {
+        let stored = find(api, &self.name()).await?;
+        self.complete(api, stored.as_ref()).await?;
+        let spec = &self.upgrade.spec;
+        let world =
+            look_at(api, spec.steps.iter().any(|it| it.nodes.is_some() && spec.target_of(it).is_none())).await?;
+        Ok(self.outlook(Some(api), world, clock::now())?.plan(stored.as_ref().map_or(&[], Stored::steps)).await?)
+    }
+
+    /// Stores it, or makes the stored one like it. Steps that failed or were aborted are to run again.
+    pub(super) async fn store(&self, api: &Api, stored: Option<&Stored>) -> Result<Stored, Failure> {
+        let keep_copies = async |owner: Option<Value>| {
+            for copy in &self.copies {
+                copy.store(api, &self.name(), owner.as_ref())
+                    .await
+                    .map_err(|it| api.explain("store the manifests", it))?;
+            }
+            Ok::<(), Failure>(())
+        };
+        keep_copies(stored.map(Stored::as_owner)).await?;
+        let Some(stored) = stored else {
+            let created = store::create(api, &self.upgrade).await.map_err(|it| api.explain("store the upgrade", it))?;
+            keep_copies(Some(created.as_owner())).await?;
+            return Ok(created);
+        };
+        let edit = |spec: &mut Value| {
+            let mut given = json!(self.upgrade.spec);
+            for field in ["paused", "approvals", "retries", "abort"] {
+                if let Some(steering) = spec.get(field) {
+                    given[field] = steering.clone();
+                }
+            }
+            *spec = given;
+            if stored.has_ended() {
+                steer::revive(spec, stored);
+            }
+        };
+        Ok(store::edit(api, stored, edit).await?)
+    }
+
+    /// Nobody would stop or finish what such a step has begun.
+    pub(super) fn refuse_to_drop_steps(&self, stored: &Stored) -> Result<(), Failure> {
+        let graph = self.graph()?;
+        let is_kept = |name: &Name| graph.spec.steps.iter().any(|step| step.name == *name);
+        let Some(step) = stored.steps().iter().find(|it| it.state.is_under_way() && !is_kept(&it.name)) else {
+            return Ok(());
+        };
+        let (name, repot) = (&stored.name, program());
+        Err(Failure::Invalid(format!(
+            "the step {} is under way: keep it, or first use `{repot} abort {name}`",
+            step.name
+        )))
+    }
+}
+
+/// The lowest among the clusters of its steps. One that cannot be reached does not count.
+async fn lowest_version(home: &Api, spec: &UpgradeSpec) -> Option<Version> {
+    let targets: BTreeSet<_> = spec.steps.iter().map(|step| spec.target_of(step)).collect();
+    let reached = futures::future::join_all(targets.into_iter().map(|target| home.reach(target))).await;
+    reached.iter().flatten().filter_map(|api| Version::parse(&api.cluster().server_version)).min()
+}

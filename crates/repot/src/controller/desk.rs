@@ -1,0 +1,48 @@
+//! The writes to a run's own object, and the news that goes with them.
+
+use repot_api::Name;
+use repot_api::migration::NodeMigrationStatus;
+use repot_core::model::Migration;
+use serde_json::json;
+
+use super::events;
+use crate::api::{Api, CallError, Verb};
+use crate::lease::Tenure;
+use crate::runs;
+use crate::telemetry::{Glance, Telemetry};
+
+#[derive(Clone)]
+pub(super) struct Desk {
+    pub home: Api,
+    pub tenure: Tenure,
+    pub telemetry: Telemetry,
+}
+
+impl Desk {
+    pub async fn store(
+        &self,
+        name: &Name,
+        uid: &Name,
+        before: &NodeMigrationStatus,
+        status: &NodeMigrationStatus,
+    ) -> Result<(), CallError> {
+        self.tenure.check()?;
+        let patch = json!([
+            {"op": "test", "path": "/metadata/uid", "value": uid},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        self.home.write(Verb::JsonPatch, &format!("{}/status", runs::path(name)), &patch).await?;
+        self.telemetry.changed(&Glance::of_migration(name, before), &Glance::of_migration(name, status));
+        if let Some(event) = events::on_transition(name, uid, before, status) {
+            events::send(&self.home, &event).await;
+        }
+        Ok(())
+    }
+
+    /// Puts the finalizer on a run that has not ended, and takes it off one that has.
+    pub async fn settle_finalizer(&self, run: &Migration) -> Result<(), CallError> {
+        self.tenure.check()?;
+        let is_wanted = |run: &Migration| !runs::has_ended(run) && (run.is_held || !run.is_deleted);
+        runs::set_held(&self.home, &run.name, &run.uid, is_wanted).await
+    }
+}

@@ -1,0 +1,108 @@
+//! What the operator may do.
+
+use std::collections::BTreeMap;
+
+use repot_core::model::Kind;
+use serde_json::{Value, json};
+
+use super::values::Reach;
+use super::{NAME, Values, object};
+use crate::lease;
+
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+
+fn rule(verbs: &str, group: &str, resources: &str) -> Value {
+    let words = |text| Vec::from_iter(str::split(text, ' '));
+    json!({"apiGroups": [group], "resources": words(resources), "verbs": words(verbs)})
+}
+
+fn only(mut rule: Value, names: &[impl serde::Serialize]) -> Value {
+    rule["resourceNames"] = json!(names);
+    rule
+}
+
+/// By the names under which the chart's templates ask for them.
+pub(super) fn sets() -> BTreeMap<&'static str, Vec<Value>> {
+    let leases = |verbs| rule(verbs, "coordination.k8s.io", "leases");
+    let crossplane = [("eks", "nodegroups"), ("autoscaling", "autoscalinggroups"), ("ec2", "launchtemplates")];
+    let managed =
+        |(service, kind)| rule("get list create update patch delete", &format!("{service}.aws.crossplane.io"), kind);
+    BTreeMap::from([
+        ("base", base()),
+        // A role can be limited to one object, except for creating it.
+        ("lease", vec![leases("create"), only(leases("get update delete"), &[lease::NAME])]),
+        ("events", vec![rule("create", "events.k8s.io", "events")]),
+        ("proxy", vec![rule("get create update delete", "", "pods/proxy"), rule("get create", "", "pods/portforward")]),
+        ("applyManifests", vec![rule("get list create patch escalate bind", "*", "*")]),
+        ("storedManifests", vec![rule("get", "", "configmaps")]),
+        ("copies", vec![rule("get", "", "secrets")]),
+        ("jobs", vec![rule("get list create delete", "batch", "jobs")]),
+        ("placeholders", vec![rule("create", "", "pods")]),
+        (
+            "crossplane",
+            crossplane.map(managed).into_iter().chain([rule("get list", "ec2.aws.crossplane.io", "subnets")]).collect(),
+        ),
+        ("computeClasses", vec![rule("patch", "cloud.google.com", "computeclasses")]),
+    ])
+}
+
+fn base() -> Vec<Value> {
+    let mut watched = BTreeMap::<&str, Vec<&str>>::from([("repot.dev", vec!["upgrades"])]);
+    Kind::ALL.iter().for_each(|kind| watched.entry(kind.group()).or_default().push(kind.plural()));
+    let reads = watched.into_iter().map(|(group, plurals)| rule("get list watch", group, &plurals.join(" ")));
+    let writes = [
+        rule("patch", "", "nodes pods"),
+        rule("create", "", "pods/eviction"),
+        rule("patch", Kind::TidbCluster.group(), Kind::TidbCluster.plural()),
+        rule("patch", Kind::TidbGroup.group(), Kind::TidbGroup.plural()),
+        rule("create update patch delete", "repot.dev", "nodemigrations"),
+        rule("patch", "repot.dev", "upgrades nodemigrations/status upgrades/status databases/status"),
+        rule("list create update", "repot.dev", "journalpages"),
+        // For the removed APIs that are still in use.
+        json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]}),
+    ];
+    reads.chain(writes).collect()
+}
+
+/// One ClusterRole, one Role in each namespace that needs one, and their bindings.
+pub(super) fn objects(namespace: &str, Values { grants, reach_pods, .. }: &Values) -> Vec<Value> {
+    let (sets, mut by_scope) = (sets(), BTreeMap::<&str, Vec<Value>>::new());
+    let switched = [
+        ("", "base", true),
+        ("", "proxy", *reach_pods == Reach::Proxy),
+        ("", "applyManifests", grants.apply_manifests),
+        ("", "storedManifests", grants.stored_manifests),
+        ("", "placeholders", grants.placeholders),
+        ("", "crossplane", grants.crossplane),
+        ("", "computeClasses", grants.compute_classes),
+        (lease::NAMESPACE, "lease", true),
+        (lease::NAMESPACE, "copies", grants.stored_manifests),
+        // Where the events of cluster-scoped objects go.
+        ("default", "events", true),
+    ];
+    let jobs = grants.job_namespaces.iter().filter(|it| !it.is_empty()).map(|it| (it.as_str(), "jobs", true));
+    for (scope, set, _) in switched.into_iter().chain(jobs).filter(|(.., is_on)| *is_on) {
+        by_scope.entry(scope).or_default().extend(sets.get(set).into_iter().flatten().cloned());
+    }
+    by_scope.entry("").or_default().extend(grants.extra_rules.iter().cloned().map(Value::Object));
+    let named = [
+        (&grants.tls_secrets, "get", "secrets"),
+        (&grants.kubeconfig_secrets, "get", "secrets"),
+        (&grants.service_accounts, "impersonate", "serviceaccounts"),
+    ];
+    for (all, verb, resource) in named {
+        // A rule with no names would be for every object.
+        for (scope, names) in all.iter().filter(|(scope, names)| !scope.is_empty() && !names.is_empty()) {
+            by_scope.entry(scope).or_default().push(only(rule(verb, "", resource), names));
+        }
+    }
+    let role_and_binding = |(scope, rules): (&str, Vec<Value>)| {
+        let kind = if scope.is_empty() { "ClusterRole" } else { "Role" };
+        let binding = json!({
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": NAME},
+            "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": namespace}],
+        });
+        [object(RBAC, kind, scope, json!({"rules": rules})), object(RBAC, &format!("{kind}Binding"), scope, binding)]
+    };
+    by_scope.into_iter().flat_map(role_and_binding).collect()
+}

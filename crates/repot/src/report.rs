@@ -1,0 +1,150 @@
+//! The account of a run, or of its rehearsal, for a change ticket. Its JSON is a released format.
+
+mod page;
+mod planned;
+mod read;
+mod recorded;
+
+use std::collections::BTreeMap;
+
+pub use page::page;
+pub use read::{read_migration, read_upgrade};
+pub use recorded::Record;
+use repot_api::journal::Availability;
+use repot_api::tidb::Component;
+use repot_api::{Finding, Name, ObjectRef, Time};
+use repot_sim::PlannedMove;
+use serde::Serialize;
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub kind: &'static str,
+    pub name: Name,
+    /// It is of a rehearsal, so its times and places are predictions.
+    pub planned: bool,
+    pub phase: String,
+    pub summary: String,
+    pub started_at: Option<Time>,
+    pub finished_at: Option<Time>,
+    /// So far, if it has not finished. All other seconds count from its start.
+    pub seconds: u64,
+    /// Each after those that it depends on. Those of a NodeMigration are its phases.
+    pub steps: Vec<Step>,
+    pub groups: Vec<Group>,
+    pub waits: Vec<Waited>,
+    pub approvals: Vec<Approved>,
+    pub leftovers: Vec<Leftover>,
+    pub blockers: Vec<Finding>,
+    pub warnings: Vec<Finding>,
+    pub not_checked: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Step {
+    pub name: Name,
+    pub action: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    pub after: Vec<Name>,
+    pub state: String,
+    pub message: String,
+    pub start_seconds: Option<u64>,
+    pub end_seconds: Option<u64>,
+}
+
+/// The pods that share a budget, or one component of a database.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Group {
+    pub group: ObjectRef,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub component: Option<Component>,
+    /// Of an Upgrade.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<Name>,
+    /// `None` for moves that an earlier repot recorded.
+    pub lowest_availability: Option<Availability>,
+    pub moves: Vec<PlannedMove>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Waited {
+    pub since: Time,
+    pub seconds: u64,
+    pub ongoing: bool,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Approved {
+    pub what: String,
+    /// As the approver's own command wrote it. The API server's audit log is the proof.
+    pub by: Option<String>,
+    pub at: Option<Time>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Leftover {
+    pub object: ObjectRef,
+    pub message: String,
+}
+
+impl Report {
+    /// `offset` is when the moves' own clock began.
+    fn add_moves(&mut self, step: Option<&Name>, offset: u64, moves: &[PlannedMove]) {
+        let mut places = BTreeMap::new();
+        for made in moves {
+            let place = *places.entry((&made.group, made.component)).or_insert_with(|| {
+                let (group, component, step) = (made.group.clone(), made.component, step.cloned());
+                self.groups.push(Group { group, component, step, lowest_availability: None, moves: Vec::new() });
+                self.groups.len() - 1
+            });
+            let group = &mut self.groups[place];
+            group.lowest_availability = group.lowest_availability.into_iter().chain(made.availability).min();
+            let (start_seconds, end_seconds) = (made.start_seconds + offset, made.end_seconds.map(|end| end + offset));
+            group.moves.push(PlannedMove { start_seconds, end_seconds, ..made.clone() });
+        }
+    }
+
+    /// Makes a chain of steps from a migration's phases, each given with its name, state and message.
+    fn add_phases(&mut self, phases: impl Iterator<Item = (Name, &'static str, String)>, moves: &[PlannedMove]) {
+        for (name, state, message) in phases {
+            let own = moves.iter().filter(|made| made.phase == name);
+            let start_seconds = own.clone().map(|made| made.start_seconds).min();
+            let end_seconds = own.map(|made| made.end_seconds).try_fold(0, |last, end| Some(end?.max(last)));
+            let after = Vec::from_iter(self.steps.last().map(|step| step.name.clone()));
+            let (state, end_seconds) = (state.into(), start_seconds.and(end_seconds));
+            self.steps.push(Step {
+                name,
+                action: "nodes",
+                after,
+                state,
+                message,
+                start_seconds,
+                end_seconds,
+                cluster: None,
+            });
+        }
+    }
+}
+
+impl Step {
+    pub fn seconds(&self) -> Option<u64> {
+        Some(self.end_seconds?.saturating_sub(self.start_seconds?))
+    }
+}
+
+impl Group {
+    pub fn title(&self) -> String {
+        let step = self.step.as_ref().map_or_else(String::new, |step| format!("{step}: "));
+        let component = self.component.map_or_else(String::new, |component| format!(", {component}"));
+        format!("{step}{}{component}", self.group)
+    }
+
+    pub fn lowest(&self) -> String {
+        self.lowest_availability.map_or("not recorded".into(), |it| format!("{} of {}", it.serving, it.of))
+    }
+}

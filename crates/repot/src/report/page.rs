@@ -1,0 +1,84 @@
+//! A report as one page of HTML, without scripts or other files. The template escapes every value.
+
+use std::collections::BTreeMap;
+
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment, Error};
+use repot_api::{Name, Span};
+use repot_core::prose::excerpt;
+use serde_json::{Value, json};
+
+use super::{Group, Report, Step};
+
+/// A browser slows down beyond these. The page says what it leaves out, and the JSON has it all.
+const MOST_GROUPS: usize = 200;
+const MOST_MOVES_OF_A_GROUP: usize = 200;
+
+const BOX: (usize, usize) = (168, 44);
+const PITCH: (usize, usize) = (208, 58);
+const LONGEST_LABEL: usize = 20;
+
+pub fn page(report: &Report) -> Result<String, Error> {
+    let ends =
+        report.groups.iter().flat_map(|group| &group.moves).map(|made| made.end_seconds.unwrap_or(made.start_seconds));
+    let axis =
+        Axis(ends.chain(report.steps.iter().filter_map(|step| step.end_seconds)).fold(report.seconds.max(1), u64::max));
+    // Those that came nearest to an outage are the last to be left out.
+    let mut shown: Vec<_> = report.groups.iter().enumerate().collect();
+    shown.sort_by_key(|(_, group)| {
+        group.lowest_availability.map_or(u64::MAX, |it| u64::from(it.serving) * 1000 / u64::from(it.of.max(1)))
+    });
+    shown.truncate(MOST_GROUPS);
+    shown.sort_by_key(|(place, _)| *place);
+    let context = json!({
+        "report": Report { groups: Vec::new(), ..report.clone() },
+        "graph": graph(&report.steps),
+        "ticks": Vec::from_iter((0..=4).map(|quarter| axis.0 * quarter / 4)),
+        "steps": report.steps.iter().map(|step| step.start_seconds.map(|start| axis.bar(start, step.end_seconds))).collect::<Vec<_>>(),
+        "groups": shown.iter().map(|(_, group)| axis.lane(group)).collect::<Vec<_>>(),
+        "hiddenGroups": report.groups.len() - shown.len(),
+    });
+    let mut templates = Environment::new();
+    templates.set_auto_escape_callback(|_| AutoEscape::Html);
+    templates.add_filter("span", |seconds: u64| Span::seconds(seconds).rounded().to_string());
+    templates.render_str(include_str!("page.html"), Serde(&context))
+}
+
+/// The seconds that the width of a timeline stands for.
+struct Axis(u64);
+
+impl Axis {
+    /// In percent. What is under way reaches the right edge, and an instant stays visible.
+    fn bar(&self, start: u64, end: Option<u64>) -> Value {
+        let percent = |seconds: u64| (seconds as f64 * 10_000.0 / self.0 as f64).round() / 100.0;
+        json!({"x": percent(start).min(99.6), "width": percent(end.unwrap_or(self.0).saturating_sub(start)).max(0.4)})
+    }
+
+    fn lane(&self, group: &Group) -> Value {
+        let shown = group.moves.iter().take(MOST_MOVES_OF_A_GROUP);
+        let moves: Vec<_> =
+            shown.map(|made| json!({"move": made, "bar": self.bar(made.start_seconds, made.end_seconds)})).collect();
+        let was_down = group.lowest_availability.is_some_and(|it| it.serving == 0);
+        json!({"title": group.title(), "lowest": group.lowest(), "wasDown": was_down, "count": group.moves.len(), "moves": moves})
+    }
+}
+
+/// A step stands one column to the right of the last that it depends on.
+fn graph(steps: &[Step]) -> Value {
+    let (mut places, mut heights) = (BTreeMap::<&Name, (usize, usize)>::new(), BTreeMap::<usize, usize>::new());
+    let (mut boxes, mut edges) = (Vec::new(), Vec::new());
+    for step in steps {
+        let before: Vec<_> = step.after.iter().filter_map(|name| places.get(name).copied()).collect();
+        let column = before.iter().map(|(x, _)| x / PITCH.0 + 1).max().unwrap_or(0);
+        let height = heights.entry(column).or_default();
+        let (x, y) = (column * PITCH.0, std::mem::replace(height, *height + 1) * PITCH.1);
+        for (from_x, from_y) in before.into_iter().map(|(x, y)| (x + BOX.0, y + BOX.1 / 2)) {
+            let (middle, to_y) = ((from_x + x) / 2, y + BOX.1 / 2);
+            edges.push(format!("M{from_x} {from_y}C{middle} {from_y} {middle} {to_y} {x} {to_y}"));
+        }
+        boxes.push(json!({"x": x, "y": y, "label": excerpt(&step.name, LONGEST_LABEL), "name": step.name, "state": step.state}));
+        places.insert(&step.name, (x, y));
+    }
+    let (width, height) = (heights.len() * PITCH.0, heights.values().max().unwrap_or(&0) * PITCH.1);
+    json!({"boxes": boxes, "edges": edges, "width": width, "height": height, "box": BOX})
+}

@@ -1,0 +1,52 @@
+//! What an unattended process tells of itself: its log, its metrics and its notifications. None of it holds a run up.
+
+pub mod endpoints;
+mod glance;
+mod log;
+pub mod metrics;
+mod webhook;
+
+use std::sync::Arc;
+
+pub use glance::Glance;
+pub use log::{Level, Log};
+use metrics::Instruments;
+pub use webhook::{Webhook, WebhookFormat};
+
+#[derive(Clone, Default)]
+pub struct Telemetry {
+    pub instruments: Arc<Instruments>,
+    /// `None` where a command shows the progress itself.
+    log: Option<Log>,
+    webhook: Option<Webhook>,
+}
+
+impl Telemetry {
+    pub fn new(log: Option<Log>) -> Self {
+        Self { log, ..Self::default() }
+    }
+
+    /// The error does not quote the address, which may hold a credential.
+    pub fn with_webhook(self, url: &str, format: WebhookFormat) -> Result<Self, &'static str> {
+        let webhook = Webhook::start(url, format, self.log.unwrap_or(Log::Text), self.instruments.clone())?;
+        Ok(Self { webhook: Some(webhook), ..self })
+    }
+
+    /// For the one process that has stored the change, so that each is told once.
+    pub fn changed(&self, before: &Glance, after: &Glance) {
+        for notice in glance::notices(before, after) {
+            self.log.iter().for_each(|log| log.notice(&notice));
+            self.webhook
+                .iter()
+                .filter(|_| notice.event.needs_a_person())
+                .for_each(|webhook| webhook.send(notice.clone()));
+        }
+    }
+
+    /// Gives the notifications that are on their way a moment.
+    pub async fn flush(&self) {
+        if let Some(webhook) = &self.webhook {
+            webhook.flush().await;
+        }
+    }
+}

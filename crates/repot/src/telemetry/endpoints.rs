@@ -1,0 +1,103 @@
+//! The operator's HTTP endpoints: `/metrics`, `/healthz` and `/readyz`.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Response, StatusCode};
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{sleep, timeout};
+
+use super::metrics::{Instruments, Scrape};
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const LONGEST_CONNECTION: Duration = Duration::from_secs(30);
+/// The loop turns every second, but for a long pass over a large cluster.
+const WEDGED_AFTER: Duration = Duration::from_secs(120);
+
+/// What the controller's loop last said of itself.
+#[derive(Clone, Copy)]
+pub struct Pulse {
+    pub at: Instant,
+    /// Its caches follow the cluster, so it could take over. A standby is ready too.
+    pub is_ready: bool,
+}
+
+#[derive(Clone)]
+pub struct Endpoints {
+    pub instruments: Arc<Instruments>,
+    /// `None` until the cluster has been read.
+    pub pulse: watch::Receiver<Option<Pulse>>,
+    pub scraper: mpsc::Sender<oneshot::Sender<Scrape>>,
+}
+
+impl Endpoints {
+    pub async fn serve(self, listener: TcpListener) {
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                // Out of file descriptors, most likely.
+                sleep(Duration::from_secs(1)).await;
+                continue;
+            };
+            let endpoints = self.clone();
+            let service = hyper::service::service_fn(move |request| {
+                let (endpoints, path) = (endpoints.clone(), request.uri().path().to_owned());
+                async move { Ok::<_, Infallible>(endpoints.answer(&path).await) }
+            });
+            let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+            tokio::spawn(timeout(LONGEST_CONNECTION, connection));
+        }
+    }
+
+    async fn answer(&self, path: &str) -> Response<String> {
+        let (pulse, mut response) = (*self.pulse.borrow(), Response::default());
+        let is_alive = pulse.is_none_or(|pulse| pulse.at.elapsed() < WEDGED_AFTER);
+        let body = match path {
+            "/healthz" => is_alive.then(|| "ok\n".into()),
+            "/readyz" => (is_alive && pulse.is_some_and(|pulse| pulse.is_ready)).then(|| "ok\n".into()),
+            "/metrics" => {
+                response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(OPEN_METRICS));
+                let scrape = if pulse.is_some() { self.scrape().await } else { Some(Scrape::default()) };
+                scrape.map(|scrape| self.instruments.render(&scrape))
+            }
+            _ => {
+                *response.status_mut() = StatusCode::NOT_FOUND;
+                return response;
+            }
+        };
+        match body {
+            Some(body) => *response.body_mut() = body,
+            None => *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE,
+        }
+        response
+    }
+
+    async fn scrape(&self) -> Option<Scrape> {
+        let (reply, scrape) = oneshot::channel();
+        self.scraper.send(reply).await.ok()?;
+        scrape.await.ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_start_is_alive_and_not_ready_and_a_loop_that_has_stopped_is_neither() {
+        let codes = async |pulse| {
+            let endpoints =
+                Endpoints { instruments: Arc::default(), pulse: watch::channel(pulse).1, scraper: mpsc::channel(1).0 };
+            (endpoints.answer("/healthz").await.status().as_u16(), endpoints.answer("/readyz").await.status().as_u16())
+        };
+        let now = Instant::now();
+        assert_eq!(codes(None).await, (200, 503));
+        assert_eq!(codes(Some(Pulse { at: now, is_ready: true })).await, (200, 200));
+        assert_eq!(codes(Some(Pulse { at: now, is_ready: false })).await, (200, 503));
+        assert_eq!(codes(Some(Pulse { at: now - WEDGED_AFTER, is_ready: true })).await, (503, 503));
+    }
+}

@@ -1,0 +1,180 @@
+//! What migrations and upgrades have in common, and the news in a change of it.
+
+use repot_api::migration::{NodeMigrationStatus, Wait};
+use repot_api::upgrade::{UpgradePhase, UpgradeStatus};
+use repot_api::{Condition, Finding, Name, Reason, Time};
+use serde::Serialize;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Glance {
+    pub kind: &'static str,
+    pub name: Name,
+    pub phase: String,
+    pub has_started: bool,
+    pub has_ended: bool,
+    /// Pods or steps: those that are done, and all.
+    pub progress: (u32, u32),
+    pub in_flight: u32,
+    pub remaining_seconds: Option<u64>,
+    pub last_progress: Option<Time>,
+    pub message: String,
+    /// Its reason, while it is stalled and has not ended.
+    pub stall: Option<String>,
+    pub waits: Vec<Finding>,
+}
+
+impl Glance {
+    pub fn of_migration(name: &Name, status: &NodeMigrationStatus) -> Self {
+        Self {
+            kind: "NodeMigration",
+            phase: status.phase.to_string(),
+            has_started: status.started_at.is_some(),
+            in_flight: status.in_flight,
+            remaining_seconds: Some(status.remaining_seconds),
+            last_progress: status.last_progress_at,
+            ..Self::of(name, status.phase.has_ended(), &status.progress, &status.conditions, &status.waits)
+        }
+    }
+
+    pub fn of_upgrade(name: &Name, status: &UpgradeStatus) -> Self {
+        Self {
+            kind: "Upgrade",
+            phase: status.phase.to_string(),
+            has_started: status.phase != UpgradePhase::Pending,
+            in_flight: status.steps.iter().filter(|step| step.state.is_under_way()).count() as u32,
+            last_progress: status.steps.iter().filter_map(|step| step.finished_at.or(step.started_at)).max(),
+            ..Self::of(name, status.phase.has_ended(), &status.progress, &status.conditions, &status.waits)
+        }
+    }
+
+    fn of(name: &Name, has_ended: bool, progress: &str, conditions: &[Condition], waits: &[Wait]) -> Self {
+        let counts = progress.split_once('/').and_then(|(done, all)| done.parse().ok().zip(all.parse().ok()));
+        let stalled = conditions.iter().find(|it| it.kind == "Stalled" && it.holds() && !has_ended);
+        Self {
+            name: name.clone(),
+            has_ended,
+            progress: counts.unwrap_or_default(),
+            message: conditions.first().map(|ready| ready.message.clone()).unwrap_or_default(),
+            stall: stalled.map(|condition| {
+                // An Upgrade's condition may give only its phase.
+                let cause = waits.iter().map(|wait| wait.finding.reason).find(|reason| reason.blocks());
+                cause
+                    .filter(|_| UpgradePhase::ALL.iter().any(|it| it.to_string() == condition.reason))
+                    .map_or(condition.reason.clone(), |it| it.to_string())
+            }),
+            waits: waits.iter().map(|wait| wait.finding.clone()).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// A child's are its own to announce.
+    fn approvals(&self) -> impl Iterator<Item = &Finding> {
+        let is_own = |wait: &&Finding| self.kind == "NodeMigration" || wait.object.kind == "Step";
+        self.waits.iter().filter(|wait| wait.reason == Reason::ApprovalNeeded).filter(is_own)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Event {
+    Started,
+    Stalled,
+    ApprovalNeeded,
+    Ended,
+    Progressed,
+}
+
+impl Event {
+    pub fn needs_a_person(self) -> bool {
+        self != Self::Progressed
+    }
+}
+
+/// The body of a plain notification, so a released format.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Notice {
+    pub event: Event,
+    pub kind: &'static str,
+    pub name: Name,
+    pub phase: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+}
+
+impl Notice {
+    pub fn sentence(&self) -> String {
+        let Self { kind, name, phase, message, .. } = self;
+        let what = match self.event {
+            Event::Started => "has started".into(),
+            Event::Stalled => format!("is stalled ({})", self.reason.as_deref().unwrap_or(phase)),
+            Event::ApprovalNeeded => "needs an approval".into(),
+            Event::Ended => format!("has ended as {phase}"),
+            Event::Progressed => format!("is {phase}"),
+        };
+        let fix = self.fix.as_ref().map_or_else(String::new, |fix| format!(". Fix: {fix}"));
+        format!("{kind} {name} {what}: {message}{fix}")
+    }
+}
+
+pub(super) fn notices(before: &Glance, after: &Glance) -> Vec<Notice> {
+    let (name, phase, message) = (after.name.clone(), after.phase.clone(), after.message.clone());
+    let plain = Notice { event: Event::Progressed, kind: after.kind, name, phase, reason: None, message, fix: None };
+    let mut notices = Vec::new();
+    let is_revived = before.has_ended && !after.has_ended;
+    if is_revived || (after.has_started && !before.has_started) {
+        notices.push(Notice { event: Event::Started, ..plain.clone() });
+    }
+    if after.stall.is_some() && after.stall != before.stall {
+        let cause = after.waits.iter().find(|wait| after.message.ends_with(&wait.message));
+        let cause = cause.or_else(|| after.waits.iter().find(|wait| wait.reason.blocks()));
+        let message = cause.map_or_else(|| after.message.clone(), |wait| format!("{}: {}", wait.object, wait.message));
+        let (reason, fix) = (after.stall.clone(), cause.map(|wait| wait.fix.clone()));
+        notices.push(Notice { event: Event::Stalled, reason, message, fix, ..plain.clone() });
+    }
+    for Finding { message, fix, .. } in after.approvals().filter(|wait| before.approvals().all(|it| it != *wait)) {
+        notices.push(Notice {
+            event: Event::ApprovalNeeded,
+            message: message.clone(),
+            fix: Some(fix.clone()),
+            ..plain.clone()
+        });
+    }
+    if after.has_ended && before.phase != after.phase {
+        notices.push(Notice { event: Event::Ended, ..plain });
+    } else if notices.is_empty() && (&before.phase, &before.stall) != (&after.phase, &after.stall) {
+        notices.push(plain);
+    }
+    notices
+}
+
+#[cfg(test)]
+mod tests {
+    use repot_api::ObjectRef;
+
+    use super::*;
+
+    #[test]
+    fn each_start_stall_question_and_end_is_news_once() {
+        let glance =
+            |phase: &str| Glance { kind: "Upgrade", phase: phase.into(), has_started: true, ..Glance::default() };
+        let asking = |kind| vec![Finding::new(Reason::ApprovalNeeded, ObjectRef::global(kind, "gate"), "", "")];
+        let course = [
+            Glance::default(),
+            glance("Running"),
+            Glance { progress: (1, 2), ..glance("Running") },
+            Glance { stall: Some("Budget".into()), ..glance("Running") },
+            Glance { stall: Some("Budget".into()), in_flight: 1, ..glance("Running") },
+            Glance { waits: asking("NodeMigration"), ..glance("Running") },
+            Glance { waits: asking("Step"), ..glance("AwaitingApproval") },
+            Glance { waits: asking("Step"), progress: (2, 3), ..glance("AwaitingApproval") },
+            Glance { has_ended: true, ..glance("Failed") },
+            glance("Running"),
+        ];
+        let events: Vec<_> =
+            course.windows(2).flat_map(|pair| notices(&pair[0], &pair[1])).map(|it| it.event).collect();
+        use Event::*;
+        assert_eq!(events, [Started, Stalled, Progressed, ApprovalNeeded, Ended, Started]);
+    }
+}

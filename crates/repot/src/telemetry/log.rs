@@ -1,0 +1,49 @@
+//! The operator's log, on standard error.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::glance::{Event, Notice};
+use crate::cli::note;
+use crate::clock;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Log {
+    Text,
+    /// One object a line, with `time`, `level` and `message`
+    Json,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Info,
+    Warning,
+    Error,
+}
+
+impl Log {
+    pub fn say(self, level: Level, message: &str) {
+        self.write(level, message, json!({}));
+    }
+
+    pub(super) fn notice(self, notice: &Notice) {
+        let level = if notice.event == Event::Stalled { Level::Warning } else { Level::Info };
+        self.write(level, &notice.sentence(), json!(notice));
+    }
+
+    fn write(self, level: Level, message: &str, mut fields: Value) {
+        if self == Self::Text {
+            return note(message);
+        }
+        (fields["time"], fields["level"], fields["message"]) = (json!(clock::now()), json!(level), json!(message));
+        // Escaped here, since the terminal's way of doing so is not JSON's.
+        let plain = |unit: u16| char::from_u32(unit.into()).filter(|it| (' '..='~').contains(it));
+        let line = fields.to_string();
+        note(
+            line.encode_utf16()
+                .map(|unit| plain(unit).map_or_else(|| format!("\\u{unit:04x}"), Into::into))
+                .collect::<String>(),
+        );
+    }
+}
