@@ -83,6 +83,17 @@ pub fn tool(program: &str) -> Result<PathBuf> {
     Ok(package.install(&cache)?.join(program))
 }
 
+/// The folder of PostgreSQL's programs: on the PATH, or where Debian puts them. They need the system's libraries, so
+/// they cannot be fetched as the others are.
+pub(crate) fn postgres() -> Result<PathBuf> {
+    let debian =
+        fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten().map(|version| version.path().join("bin"));
+    let path = env::var_os("PATH").unwrap_or_default();
+    let is_whole =
+        |folder: &PathBuf| ["initdb", "postgres", "psql", "pg_basebackup"].iter().all(|it| folder.join(it).is_file());
+    debian.max().into_iter().chain(env::split_paths(&path)).find(is_whole).context("install PostgreSQL 14 or later")
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Binaries {
     pub api_server: PathBuf,

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-pub use writer::{WriteReport, Writer};
+pub use writer::Writer;
 
 use crate::background::Tasks;
 use crate::network::http;

@@ -20,13 +20,13 @@ use kube::ResourceExt;
 
 pub use application::{Application, Container, Sandbox, Vitals};
 pub(crate) use behaviour::ANNOTATION_PREFIX;
-pub(crate) use health::HEALTH_PORT;
+pub(crate) use health::{HEALTH_PORT, Listening};
 pub use life::Life;
 pub(crate) use life::least_serving;
 pub use state::Illness;
 pub(crate) use state::SharedState;
 
-use crate::api::{Api, Change};
+use crate::api::{Api, Change, MERGE};
 use crate::background::Tasks;
 use crate::disks::Disks;
 use crate::network::Network;
@@ -121,6 +121,13 @@ impl Kubelets {
     pub fn find(&self, namespace: &str, name: &str) -> Option<SharedState> {
         let named = |life: &Life| life.namespace == namespace && life.name == name && life.stopped.is_none();
         self.registry().pods.values().find(|pod| pod.read(|state| named(&state.life))).cloned()
+    }
+
+    /// As a database's operator labels its leader.
+    pub async fn set_role(&self, pod: &Life, role: Option<&str>) -> Result<()> {
+        let path = format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name);
+        let patch = serde_json::json!({"metadata": {"uid": pod.uid, "labels": {"role": role}}});
+        self.api.insist(http::Method::PATCH, &path, Some((MERGE, &patch))).await.map(drop)
     }
 
     pub fn lives(&self, app: &str) -> Vec<Life> {

@@ -163,6 +163,18 @@ impl Testbed {
         })
         .await;
     }
+
+    /// The machine of a killed kubelet is back, and the pods that it had are gone.
+    pub async fn restart_kubelet(&self, node: &str) {
+        self.kubelets.register(node);
+        for pod in self.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{node}")).await {
+            let [namespace, name] = ["namespace", "name"].map(|field| crate::machines::text(&pod["metadata"][field]));
+            self.delete(&format!("/api/v1/namespaces/{namespace}/pods/{name}?gracePeriodSeconds=0")).await;
+        }
+        // The node controller takes its taints off.
+        let ready = json!({"status": {"conditions": [ready_condition("True", "KubeletReady")]}});
+        self.patch(&format!("/api/v1/nodes/{node}/status"), ready).await;
+    }
 }
 
 fn taints(node: &Value) -> Vec<Value> {

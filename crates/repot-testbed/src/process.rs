@@ -34,7 +34,10 @@ impl Process {
         let log = folder.join(format!("{name}.log"));
         let output = File::options().create(true).append(true).open(&log)?;
         let program = command.get_program().to_owned();
-        command.current_dir(folder).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        if command.get_current_dir().is_none() {
+            command.current_dir(folder);
+        }
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         #[cfg(target_os = "linux")]
         die_with_parent(&mut command);
         let child = spawn(command).with_context(|| format!("starting {}", program.display()))?;

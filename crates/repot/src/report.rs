@@ -11,7 +11,7 @@ pub use page::page;
 pub use read::{read_migration, read_upgrade};
 pub use recorded::Record;
 use repot_api::journal::Availability;
-use repot_api::tidb::Component;
+use repot_api::tidb::{Component, PHASES};
 use repot_api::{Finding, Name, ObjectRef, Time};
 use repot_sim::PlannedMove;
 use serde::Serialize;
@@ -109,13 +109,22 @@ impl Report {
         }
     }
 
-    /// Makes a chain of steps from a migration's phases, each given with its name, state and message.
+    /// Makes steps from a migration's phases, each given with its name, state and message.
     fn add_phases(&mut self, phases: impl Iterator<Item = (Name, &'static str, String)>, moves: &[PlannedMove]) {
+        // The databases' phases and the other workloads are two branches, between the phases that all share.
+        let (mut shared, mut branches) = (Vec::new(), BTreeMap::<bool, Name>::new());
         for (name, state, message) in phases {
+            let is_of_databases = PHASES.contains(&name.as_str());
+            let after = if is_of_databases || name == "Workloads" {
+                branches.insert(is_of_databases, name.clone()).map_or_else(|| shared.clone(), |before| vec![before])
+            } else {
+                let (before, ends) =
+                    (std::mem::replace(&mut shared, vec![name.clone()]), std::mem::take(&mut branches));
+                if ends.is_empty() { before } else { ends.into_values().collect() }
+            };
             let own = moves.iter().filter(|made| made.phase == name);
             let start_seconds = own.clone().map(|made| made.start_seconds).min();
             let end_seconds = own.map(|made| made.end_seconds).try_fold(0, |last, end| Some(end?.max(last)));
-            let after = Vec::from_iter(self.steps.last().map(|step| step.name.clone()));
             let (state, end_seconds) = (state.into(), start_seconds.and(end_seconds));
             self.steps.push(Step {
                 name,

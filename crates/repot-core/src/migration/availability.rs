@@ -17,7 +17,8 @@ impl Visit<'_, '_> {
             Health::Failing(_) | Health::NotReady => false,
         };
         let members = self.group.members.iter().filter(|member| member.component == component && counts(member));
-        let of = component.map_or_else(|| self.group.size(), |component| self.usual_size(component));
+        // Discovery has no declared count.
+        let of = component.map_or_else(|| self.group.size(), |component| self.usual_size(component).max(1));
         Availability { serving: (members.filter(serves).count() as u32).min(of), of }
     }
 

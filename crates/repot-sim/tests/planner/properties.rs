@@ -21,17 +21,15 @@ pub fn seeds(default: Range<u64>) -> Range<u64> {
 /// Tries each cluster whose plan is clear, and reports every seed that fails.
 fn for_clear_plans(default: Range<u64>, mut trial: impl FnMut(u64, &Sketch) -> Result<(), String>) {
     let seeds = seeds(default);
-    let clear: Vec<_> = seeds
-        .clone()
-        .map(|seed| (seed, cluster(seed)))
-        .filter(|(_, sketch)| plan(sketch).blockers.is_empty())
-        .collect();
-    assert!(clear.len() * 3 >= seeds.count(), "too few generated clusters can be moved: {}", clear.len());
-    let failures: Vec<String> = clear
-        .iter()
-        .filter_map(|(seed, sketch)| Some(format!("seed {seed}: {}", trial(*seed, sketch).err()?)))
-        .collect();
-    assert!(failures.is_empty(), "{} of {} failed:\n{}", failures.len(), clear.len(), failures.join("\n"));
+    let (mut clear, mut failures) = (0, Vec::new());
+    for (seed, sketch) in seeds.clone().map(|seed| (seed, cluster(seed))).filter(|(_, it)| plan(it).blockers.is_empty())
+    {
+        clear += 1;
+        failures.extend(trial(seed, &sketch).err().map(|why| format!("seed {seed}: {why}")));
+    }
+    println!("{clear} of the seeds {seeds:?} have a clear plan");
+    assert!(clear * 3 >= seeds.count(), "too few generated clusters can be moved");
+    assert!(failures.is_empty(), "{} of {} failed:\n{}", failures.len(), clear, failures.join("\n"));
 }
 
 /// The scheduler may pack a tight pool so badly that the last pods lack room. The run must then say so, and go on

@@ -32,7 +32,7 @@ fn no_move_starts_outside_a_window_or_would_overrun_it_and_the_estimates_count_t
         (status.waits[0].finding.reason, status.is_stalled(), driver.checker().stops),
         (Reason::OutsideWindow, false, 0)
     );
-    assert!(!driver.node("blue-a").controls.unschedulable);
+    assert!(!driver.node("blue-0").controls.unschedulable);
     driver.run_for(Span::minutes(120));
     assert!(
         driver.checker().stops == 2 && driver.status(RUN).expected_end > Some(began + DAY),
@@ -59,5 +59,5 @@ fn an_abort_does_not_wait_for_a_window() {
     driver.run_for(Span::minutes(180));
     driver.steer(RUN, |spec| spec.abort = true);
     driver.run_for(Span::minutes(1));
-    assert!(driver.phase(RUN) == Some(Phase::Aborted) && !driver.node("blue-a").controls.unschedulable);
+    assert!(driver.phase(RUN) == Some(Phase::Aborted) && !driver.node("blue-0").controls.unschedulable);
 }

@@ -55,7 +55,7 @@ impl Credentials {
                 "client-key-data": BASE64_STANDARD.encode(key.serialize_pem()),
             }}],
         });
-        let path = self.folder.join(format!("{}.kubeconfig", user.replace('/', "_")));
+        let path = self.folder.join(format!("{}.kubeconfig", user.replace(['/', ':'], "_")));
         fs::write(&path, config.to_string())?;
         Ok(path)
     }

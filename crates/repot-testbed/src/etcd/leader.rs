@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::join_all;
-use http::Method;
 use serde_json::json;
 
 use super::{Cluster, Member};
 use crate::Life;
-use crate::api::MERGE;
 use crate::kubelet::Kubelets;
 use crate::network::http::call;
 
@@ -25,9 +23,9 @@ pub(super) async fn follow(cluster: Arc<Cluster>, kubelets: Arc<Kubelets>) -> Re
             continue;
         }
         if let Some(former) = &labelled {
-            label(&kubelets, former, None).await?;
+            kubelets.set_role(former, None).await?;
         }
-        label(&kubelets, &pod, Some("leader")).await?;
+        kubelets.set_role(&pod, Some("leader")).await?;
         cluster.tally.send_modify(|tally| {
             let former = tally.leader.replace(pod.name.clone());
             tally.leader_changes += usize::from(former.is_some_and(|former| former != pod.name));
@@ -48,10 +46,4 @@ async fn term_led(member: &Member) -> Option<u64> {
         call(member.client, "/v3/maintenance/status", Some(&json!({})), Duration::from_millis(500)).await.ok()?;
     let term = status["raftTerm"].as_str()?.parse().ok()?;
     (status["leader"] == status["header"]["member_id"]).then_some(term)
-}
-
-async fn label(kubelets: &Kubelets, pod: &Life, role: Option<&str>) -> Result<()> {
-    let path = format!("/api/v1/namespaces/{}/pods/{}", pod.namespace, pod.name);
-    let patch = json!({"metadata": {"uid": pod.uid, "labels": {"role": role}}});
-    kubelets.api.insist(Method::PATCH, &path, Some((MERGE, &patch))).await.map(drop)
 }

@@ -29,8 +29,8 @@ struct Server {
     listening: OnceLock<Listening>,
 }
 
-struct Listening {
-    address: SocketAddr,
+pub(crate) struct Listening {
+    pub address: SocketAddr,
     _task: Owned<()>,
 }
 
@@ -40,7 +40,7 @@ impl Container for Server {
     }
 
     fn backend(&self, port: u16) -> Option<SocketAddr> {
-        let open = || listen(self.sandbox.clone()).expect("a pod can listen on its own loopback address");
+        let open = || Listening::open(self.sandbox.clone()).expect("a pod can listen on its own loopback address");
         (port == HEALTH_PORT).then(|| self.listening.get_or_init(open).address)
     }
 
@@ -50,16 +50,18 @@ impl Container for Server {
     }
 }
 
-fn listen(sandbox: Sandbox) -> Result<Listening> {
-    let listener = std::net::TcpListener::bind((sandbox.loopback, 0))?;
-    listener.set_nonblocking(true)?;
-    let (address, listener) = (listener.local_addr()?, TcpListener::from_std(listener)?);
-    let task = tokio::spawn(async move {
-        while let Ok((caller, _)) = listener.accept().await {
-            tokio::spawn(answer(caller, sandbox.clone()));
-        }
-    });
-    Ok(Listening { address, _task: Owned(task) })
+impl Listening {
+    pub fn open(sandbox: Sandbox) -> Result<Self> {
+        let listener = std::net::TcpListener::bind((sandbox.loopback, 0))?;
+        listener.set_nonblocking(true)?;
+        let (address, listener) = (listener.local_addr()?, TcpListener::from_std(listener)?);
+        let task = tokio::spawn(async move {
+            while let Ok((caller, _)) = listener.accept().await {
+                tokio::spawn(answer(caller, sandbox.clone()));
+            }
+        });
+        Ok(Self { address, _task: Owned(task) })
+    }
 }
 
 async fn answer(caller: TcpStream, sandbox: Sandbox) -> Result<()> {

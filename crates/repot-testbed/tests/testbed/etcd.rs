@@ -34,7 +34,7 @@ async fn one_member_may_leave_but_two_lose_quorum() {
     let report = writer.finish().await;
     assert_eq!((etcd.least_running(), etcd.lost_quorum()), (1, true));
     assert!(report.failed_attempts > 0 && report.longest_gap > Duration::from_millis(500), "{report:?}");
-    assert_eq!(report.missing, [""; 0]);
+    assert_eq!(report.missing, [0; 0]);
 
     // A range from the zero byte to the zero byte is every key.
     let writer = etcd.writer().await;

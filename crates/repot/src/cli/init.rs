@@ -14,7 +14,7 @@ const EKS_ADDONS: [&str; 5] = ["vpc-cni", "kube-proxy", "coredns", "aws-ebs-csi-
 
 /// Look at the cluster, and print a first Upgrade for it
 #[derive(Args)]
-#[command(after_help = "Example:\n  repot init --to 1.34 > upgrade.yaml && repot plan -f upgrade.yaml")]
+#[command(after_help = "Examples:\n  repot init --to 1.34 > upgrade.yaml && repot plan -f upgrade.yaml")]
 pub struct Init {
     /// The Kubernetes version to go to, such as 1.34
     #[arg(long, value_name = "VERSION", value_parser = version)]

@@ -14,8 +14,10 @@ use super::{Group, Report, Step};
 const MOST_GROUPS: usize = 200;
 const MOST_MOVES_OF_A_GROUP: usize = 200;
 
-const BOX: (usize, usize) = (168, 44);
-const PITCH: (usize, usize) = (208, 58);
+/// In pixels.
+const BOX_HEIGHT: usize = 44;
+const LETTER: usize = 9;
+const GAP: (usize, usize) = (32, 14);
 const LONGEST_LABEL: usize = 20;
 
 pub fn page(report: &Report) -> Result<String, Error> {
@@ -66,19 +68,22 @@ impl Axis {
 /// A step stands one column to the right of the last that it depends on.
 fn graph(steps: &[Step]) -> Value {
     let (mut places, mut heights) = (BTreeMap::<&Name, (usize, usize)>::new(), BTreeMap::<usize, usize>::new());
+    let letters = steps.iter().map(|step| step.name.len().min(LONGEST_LABEL).max(step.state.len())).max().unwrap_or(0);
+    let size = ((letters + 2) * LETTER, BOX_HEIGHT);
+    let pitch = (size.0 + GAP.0, size.1 + GAP.1);
     let (mut boxes, mut edges) = (Vec::new(), Vec::new());
     for step in steps {
         let before: Vec<_> = step.after.iter().filter_map(|name| places.get(name).copied()).collect();
-        let column = before.iter().map(|(x, _)| x / PITCH.0 + 1).max().unwrap_or(0);
+        let column = before.iter().map(|(x, _)| x / pitch.0 + 1).max().unwrap_or(0);
         let height = heights.entry(column).or_default();
-        let (x, y) = (column * PITCH.0, std::mem::replace(height, *height + 1) * PITCH.1);
-        for (from_x, from_y) in before.into_iter().map(|(x, y)| (x + BOX.0, y + BOX.1 / 2)) {
-            let (middle, to_y) = ((from_x + x) / 2, y + BOX.1 / 2);
+        let (x, y) = (column * pitch.0, std::mem::replace(height, *height + 1) * pitch.1);
+        for (from_x, from_y) in before.into_iter().map(|(x, y)| (x + size.0, y + size.1 / 2)) {
+            let (middle, to_y) = ((from_x + x) / 2, y + size.1 / 2);
             edges.push(format!("M{from_x} {from_y}C{middle} {from_y} {middle} {to_y} {x} {to_y}"));
         }
         boxes.push(json!({"x": x, "y": y, "label": excerpt(&step.name, LONGEST_LABEL), "name": step.name, "state": step.state}));
         places.insert(&step.name, (x, y));
     }
-    let (width, height) = (heights.len() * PITCH.0, heights.values().max().unwrap_or(&0) * PITCH.1);
-    json!({"boxes": boxes, "edges": edges, "width": width, "height": height, "box": BOX})
+    let (width, height) = (heights.len() * pitch.0, heights.values().max().unwrap_or(&0) * pitch.1);
+    json!({"boxes": boxes, "edges": edges, "width": width, "height": height, "box": size})
 }

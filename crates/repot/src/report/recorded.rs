@@ -49,7 +49,7 @@ impl Report {
                 true => "Running",
                 false => "Pending",
             };
-            (name.into(), state, format!("{done} of {}", count(*total as usize, "pod")))
+            (name.into(), state, format!("{done} of {total}"))
         };
         report.add_phases(status.phases.iter().map(phase), &moves);
         report.add_moves(None, 0, &moves);

@@ -3,9 +3,11 @@
 
 mod databases;
 mod etcd;
+mod faults;
 mod fleets;
 mod operator;
 mod pools;
+mod postgres;
 mod reading;
 mod recovery;
 mod running;

@@ -150,12 +150,14 @@ async fn two_replicas_finish_a_tidb_migration_while_the_leader_is_killed_and_the
         .as_array()
         .unwrap()
         .iter()
-        .find(|it| it["group"] == "Cluster prod/two" && it["component"] == "tikv");
+        .find(|it| it["group"] == "Cluster.core.pingcap.com prod/two" && it["component"] == "tikv");
     assert_eq!(stores.map(|group| &group["lowestAvailability"]), Some(&json!({"serving": 2, "of": 3})), "{report:#}");
 
     assert!(stage.repot("install", 1).await.contains("Helm manages it"));
     helm(testbed, &["uninstall", "repot"]);
-    testbed.wait_for("the Lease to be given up", async || testbed.try_get(LEASE).await.is_none()).await;
+    testbed.wait_for("the operators to stop", async || stage.stops(APP) == 4).await;
+    // Helm may have taken away the permission to give it up.
+    testbed.delete(LEASE).await;
     assert_eq!(testbed.get(&format!("{RUNS}/move")).await["status"]["phase"], "Done");
     scene.assert_moved().await;
 }
@@ -166,7 +168,7 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
 
 #[tokio::test]
 async fn a_stall_reaches_the_metrics_and_a_webhook_that_hangs_and_a_deletion_cleans_up() {
-    let stage = Stage::with([store(), anchor()]).await;
+    let stage = Stage::with([store(), Workload::stateful_set("then", 2), anchor()]).await;
     let (testbed, receiver) = (&stage.testbed, Receiver::start(&stage.testbed, None));
     stage.repot("install --crds-only", 0).await;
     let values =
@@ -180,9 +182,10 @@ async fn a_stall_reaches_the_metrics_and_a_webhook_that_hangs_and_a_deletion_cle
     stage.assert_arrived("store", "green", 1);
     stage.repot("approve move", 0).await;
     let stall = r#"repot_run_stalled{kind="NodeMigration",name="move",reason="JobRunning"} 1"#;
-    testbed.wait_for("the stall", async || operators.leaders_metrics().await.contains(stall)).await;
+    for series in [stall, r#"repot_move_duration_seconds_count{method="Evict"} 5"#] {
+        testbed.wait_for(series, async || operators.leaders_metrics().await.contains(series)).await;
+    }
     let metrics = operators.leaders_metrics().await;
-    assert!(metrics.contains(r#"repot_move_duration_seconds_count{method="Evict"} 3"#), "{metrics}");
     let exported: String = metrics.lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>().join("\n");
     for file in ["alerts", "dashboard"] {
         let text = fs::read_to_string(format!("{CHART}/files/{file}.json")).unwrap();

@@ -2,7 +2,7 @@
 
 mod aws;
 mod crossplane;
-mod gke;
+pub mod gke;
 
 use std::fs;
 
@@ -16,7 +16,7 @@ fn store(name: &str, replicas: u32) -> Workload {
 }
 
 /// Returns the arguments that name it.
-fn write(stage: &Stage, name: &str, pools: Value, soak: &str) -> String {
+pub fn write(stage: &Stage, name: &str, pools: Value, soak: &str) -> String {
     let run = json!({
         "apiVersion": "repot.dev/v1alpha1", "kind": "NodeMigration", "metadata": {"name": name},
         "spec": {"pools": pools, "retire": {"soak": soak}, "tidb": {"settle": "1s"}},

@@ -185,7 +185,7 @@ async fn each_way_of_being_shut_out_is_one_sentence() {
 #[tokio::test]
 async fn install_writes_only_definitions_that_are_missing_or_older() {
     let testbed = Testbed::start().await;
-    fs::write(testbed.folder().join("crds.yaml"), repot(&testbed, "install --dry-run", 0).await).unwrap();
+    fs::write(testbed.folder().join("crds.yaml"), repot(&testbed, "install --crds-only --dry-run", 0).await).unwrap();
     kubectl(&testbed, "apply --server-side --dry-run=server -f crds.yaml").await;
 
     repot(&testbed, "install --crds-only", 0).await;

@@ -38,7 +38,9 @@ async fn a_canary_waits_for_approval_and_a_finished_run_rolls_back() {
     stage.repot("approve move", 0).await;
     run.exits(0).await;
     let stored = stage.testbed.get(&format!("{RUNS}/move")).await;
-    assert_eq!(stored["spec"]["approvals"], json!([{"gate": "Canary", "by": "tool"}]));
+    let approvals = &stored["spec"]["approvals"];
+    let at: repot_api::Time = approvals[0]["at"].as_str().unwrap().parse().unwrap();
+    assert_eq!(*approvals, json!([{"gate": "Canary", "by": "tool", "at": at}]));
 
     assert!(stage.repot("rollback move", 0).await.contains("`repot run --name move`"));
     assert!(stage.repot("run --name move --yes", 0).await.contains("was rolled back"));

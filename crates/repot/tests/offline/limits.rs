@@ -5,7 +5,7 @@ use std::path::Path;
 
 use repot::input::{limits, read_document, read_snapshot};
 
-use crate::program::Home;
+use crate::program::{Ended, Home, REPOT};
 
 fn refusals(path: &Path) -> [String; 2] {
     [read_document(path).unwrap_err().to_string(), read_snapshot(path).unwrap_err().to_string()]
@@ -73,4 +73,23 @@ fn aliases_cannot_get_round_the_limits() {
         format!("kind: List\nitems:\n- &a {{kind: Other, a: {}}}\n{}", "x".repeat(100_000), "- *a\n".repeat(3000));
     let refusal = read_snapshot(&Home::new().write("input", many)).unwrap_err().to_string();
     assert!(refusal.ends_with("what the aliases stand for is larger than the limit of 256 MiB"), "{refusal}");
+}
+
+/// The kernel ends a process that goes past either cap, whatever else the machine is doing.
+#[test]
+fn the_program_refuses_a_bomb_within_256_mib_and_10_seconds_of_cpu() {
+    let levels = (1..30).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)));
+    let bomb = format!("a0: &a0 x\n{}", levels.collect::<String>());
+    let home = Home::new();
+    for content in [bomb, format!("a: {}", nested(1_000_000)), format!(r#"{{"a": "{}"}}"#, "x".repeat(40 << 20))] {
+        home.write("input", content);
+        for arguments in
+            ["plan -f input", "plan --from a --to b --snapshot input", "db -f input", "install --values input"]
+        {
+            let mut capped = home.command("/bin/sh", "-c");
+            capped.args([r#"ulimit -d 262144 && ulimit -t 10 && exec "$@""#, "sh", REPOT]).args(arguments.split(' '));
+            let refusal = Ended::from(capped.output().unwrap()).sentence(2);
+            assert!(refusal.contains("the limit of"), "{arguments}: {refusal}");
+        }
+    }
 }

@@ -5,6 +5,7 @@ mod command_line;
 mod databases;
 mod demo;
 mod documents;
+mod fuzz;
 mod installation;
 mod limits;
 mod managed_cluster;

@@ -8,7 +8,7 @@ use crate::stage::Stage;
 
 const CLASS: &str = "/apis/cloud.google.com/v1/computeclasses/fast";
 
-fn entry(name: &str) -> Value {
+pub fn entry(name: &str) -> Value {
     let pool = json!({"project": Gke::PROJECT, "location": Gke::LOCATION, "cluster": Gke::CLUSTER, "name": name});
     json!({"from": {"gkeNodePool": pool}, "to": {"version": "1.34"}})
 }
