@@ -45,7 +45,8 @@ fn no_move_starts_outside_a_window_or_would_overrun_it_and_the_estimates_count_t
         assert!(fits || !matches!(entry.event, Event::MoveBegan(_)), "{entry:?}");
     }
     let (planned, took) = (plan(&sketch).estimate_seconds, (driver.last_change - began).as_seconds());
-    assert!(took > DAY.as_seconds() && planned.abs_diff(took) < 120, "{planned} {took}");
+    // The last start takes its ten minutes in the plan, and five to fifteen in the run.
+    assert!(took > DAY.as_seconds() && planned.abs_diff(took) < 310, "{planned} {took}");
 }
 
 #[test]
