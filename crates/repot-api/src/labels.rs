@@ -11,8 +11,15 @@ use crate::Name;
 use crate::text_form::stored_as_text;
 
 /// An immutable label set, sorted by key and cheap to clone.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, Eq, PartialOrd, Ord, Hash)]
+#[allow(clippy::derived_hash_with_manual_eq)]
 pub struct Labels(Arc<[(Name, Name)]>);
+
+impl PartialEq for Labels {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+    }
+}
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&Name> {

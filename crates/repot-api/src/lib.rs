@@ -28,7 +28,7 @@ pub use invalid::{Invalid, validate_name};
 pub use labels::{Labels, Operator, Requirement, Selector, SelectorError};
 pub use object_ref::ObjectRef;
 pub use reason::Reason;
-pub use smol_str::SmolStr as Name;
+pub use smol_str::{SmolStr as Name, format_smolstr as name};
 pub use suggest::did_you_mean;
 pub use time::{Span, SpanError, Time};
 

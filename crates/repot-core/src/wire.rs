@@ -144,6 +144,11 @@ fn own_spec<T: DeserializeOwned>(spec: Value, validate: fn(&T) -> Result<(), Inv
     validate(&spec).map(|()| spec).map_err(|invalid| invalid.to_string())
 }
 
+/// A list that has grown item by item has room for four at least, and its copy has none to spare.
+fn compact<T: Clone>(value: T) -> T {
+    T::clone(&value)
+}
+
 /// Go writes a name that is not set as the empty string.
 fn named(name: &Option<Name>) -> Option<Name> {
     name.clone().filter(|name| !name.is_empty())

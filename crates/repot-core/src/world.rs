@@ -2,6 +2,7 @@
 
 mod index;
 mod pods;
+mod sorted_set;
 mod tidb;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -107,6 +108,9 @@ impl World {
                 None => self.elsewhere.remove(&(kind, key.clone())),
             };
         }
+        if let Some(Object::Pod(pod)) = &mut new {
+            Arc::get_mut(pod).into_iter().for_each(|pod| self.share_with_siblings(pod));
+        }
         let old = match &new {
             Some(Object::Pod(pod)) => self.pods.put(&key, Some(pod.clone())).map(Object::Pod),
             None if kind == Kind::Pod => self.pods.put(&key, None).map(Object::Pod),
@@ -116,6 +120,20 @@ impl World {
         old.iter().for_each(|object| self.file(object, false));
         new.iter().for_each(|object| self.file(object, true));
         Change { old, new }
+    }
+
+    /// The pods of a controller are mostly alike, and one copy of what they have in common is enough.
+    fn share_with_siblings(&self, pod: &mut Pod) {
+        let Some(owner) = &pod.owner else { return };
+        let sibling = self.pods.owned_by(owner).next().map(|sibling| (&sibling.spec, &sibling.labels));
+        let template = || self.workload(owner)?.template.as_ref().map(|template| (&template.spec, &template.labels));
+        let Some((spec, labels)) = sibling.or_else(template) else { return };
+        if pod.spec == *spec {
+            pod.spec = spec.clone();
+        }
+        if pod.labels == *labels {
+            pod.labels = labels.clone();
+        }
     }
 
     fn file(&mut self, object: &Object, present: bool) {

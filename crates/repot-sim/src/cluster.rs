@@ -193,7 +193,7 @@ impl Cluster {
 
     fn next_version(&mut self) -> Name {
         let serial = self.next_serial();
-        format!("{}-{serial}", self.prefix).into()
+        repot_api::name!("{}-{serial}", self.prefix)
     }
 
     fn check(&mut self, look: impl FnOnce(&mut Checker, &Self)) {

@@ -9,6 +9,7 @@ mod twins;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use moves::MoveList;
 pub use moves::{PlannedMove, moves};
 pub use pools::{PlannedPool, PoolAction, started_pools};
 use repot_api::cloud::PoolPlan;
@@ -89,6 +90,9 @@ pub struct Rehearsal {
     pub exceptions: Vec<Exception>,
     /// The run is under way already, so its blockers are only waits.
     pub resumes: bool,
+    /// The stored run's journal has ended, so this rehearses a new run.
+    #[serde(skip)]
+    pub follows_an_end: bool,
     /// What becomes of each provider's pool.
     pub pools: Vec<PlannedPool>,
     /// The same, for the journal.
@@ -97,14 +101,16 @@ pub struct Rehearsal {
 }
 
 pub fn rehearse(world: World, name: &Name, spec: &NodeMigrationSpec, mut scenario: Scenario) -> Rehearsal {
-    if is_over(&scenario.journal, spec) {
+    let follows_an_end = is_over(&scenario.journal, spec);
+    if follows_an_end {
         scenario.journal.clear();
     }
-    if spec.has_cloud_pools() {
+    let rehearsal = if spec.has_cloud_pools() {
         pools::rehearse(&world, name, spec, scenario)
     } else {
         between_selectors(world, name, spec, scenario)
-    }
+    };
+    Rehearsal { follows_an_end, ..rehearsal }
 }
 
 fn is_over(journal: &[Page], spec: &NodeMigrationSpec) -> bool {
@@ -200,9 +206,14 @@ impl Rehearsal {
             }
             !preparing
         });
-        let mut idle = repot_api::Span::ZERO;
+        let (mut idle, mut made) = (repot_api::Span::ZERO, MoveList::new(began, known_entries));
         let waits = loop {
-            driver.settle();
+            // Only a lost reply makes the planner read its journal again, and a rehearsal has none.
+            while driver.run_until(|driver| driver.cluster.journals.get(name).is_some_and(|it| made.is_behind(it))) {
+                let journal = driver.cluster.journals.entry(name.clone()).or_default();
+                let full = journal.len() - 1;
+                made.take(journal, full);
+            }
             let (waits, stopped) = (driver.waits(name), driver.last_change);
             if !lend_a_hand(&mut driver, name, &waits) {
                 self.estimate_seconds = ((stopped - began).as_millis().saturating_sub(idle.as_millis())).div_ceil(1000);
@@ -213,8 +224,10 @@ impl Rehearsal {
         };
         self.warnings.extend(excepted);
         self.shortfall = driver.planner.shortfall(&driver.cluster.world);
-        self.moves =
-            moves(entries(driver.cluster.journals.get(name).map_or(&[], Vec::as_slice)).skip(known_entries), began);
+        let mut journal = driver.cluster.journals.remove(name).unwrap_or_default();
+        let pages = journal.len();
+        made.take(&mut journal, pages);
+        self.moves = made.into_moves();
         self.judge(waits, zone_is_lost);
         if self.blockers.is_empty() && !driver.phase(name).is_some_and(Phase::has_ended) {
             self.not_checked

@@ -89,6 +89,14 @@ impl Berth {
         self.node.ready && matches!(self.standing, Standing::New | Standing::Bystander)
     }
 
+    /// Takes a new count of its room. Returns whether the holds plainly still fit, and the slack is then up to date.
+    pub fn keeps_holds_with(&mut self, room: Room) -> bool {
+        let before = std::mem::replace(&mut self.room, room);
+        self.slack.free.subtract(&before.free);
+        self.slack.free.add(&self.room.free);
+        before.ports == self.room.ports && self.slack.free.iter().all(|(_, amount)| amount >= 0)
+    }
+
     pub fn is_preferred(&self) -> bool {
         self.standing == Standing::New
     }

@@ -74,7 +74,9 @@ pub(super) struct Class {
     suits: Vec<bool>,
     /// Where the next search starts, so that landings spread as the scheduler spreads them.
     pub cursor: usize,
-    pub holds: BTreeSet<Name>,
+    pub holds: usize,
+    /// The most nodes of a zone that other pods have ruled out for one of its pods.
+    pub most_ruled_out: usize,
     /// A lower bound on how many more of its pods would fit, with the ledger round in which it was counted and
     /// whether the count is complete.
     pub spare: Option<(u64, u64, bool)>,
@@ -88,11 +90,16 @@ impl Class {
         let mut sorted: Vec<BerthId> = (0..berths.len()).filter(|id| suits[*id]).collect();
         sorted.sort_by_key(|id| berths[*id].order());
         let preferred = sorted.iter().filter(|id| berths[**id].is_preferred()).count();
-        Self { needs, berths: sorted, preferred, suits, cursor, holds: BTreeSet::new(), spare: None, zones: None }
+        Self { needs, berths: sorted, preferred, suits, cursor, holds: 0, most_ruled_out: 0, spare: None, zones: None }
     }
 
     pub fn suits(&self, berth: BerthId) -> bool {
         self.suits.get(berth) == Some(&true)
+    }
+
+    /// Whether the scheduler, which knows nothing of holds, could bind one of its pods there.
+    pub fn could_land_on(&self, id: BerthId, berths: &[Berth]) -> bool {
+        self.suits(id) && berths[id].room.free.lacks(&self.needs.demand).is_none()
     }
 
     pub fn reconsider(&mut self, id: BerthId, berths: &[Berth]) {
@@ -120,17 +127,37 @@ impl Class {
     }
 
     /// How many more of its pods would fit, counted until there are `enough`, and whether that is all. A picky pod
-    /// may be confined to one zone and to a node of its own, so for it this counts the nodes of the fullest zone.
+    /// may be confined to one zone, so for it this counts in the fullest.
     pub fn count_spare(&mut self, berths: &[Berth], enough: u64) -> (u64, bool) {
         let picky = self.needs.picky;
+        let ruled_out = if picky { self.most_ruled_out as u64 } else { 0 };
         let zone = |id: &BerthId| berths[*id].node.zone().filter(|_| picky);
         let zones = *self.zones.get_or_insert_with(|| self.berths.iter().map(zone).collect::<BTreeSet<_>>().len());
-        let mut spare = BTreeMap::<Option<&Name>, u64>::new();
+        let mut tallies = BTreeMap::<Option<&Name>, Tally>::new();
         let complete = self.berths.iter().all(|id| {
-            let (fits, total) = (berths[*id].slack.free.fits(&self.needs.demand), spare.entry(zone(id)).or_default());
-            *total = total.saturating_add(if picky { fits.min(1) } else { fits });
-            spare.len() < zones || spare.values().any(|total| *total < enough)
+            tallies.entry(zone(id)).or_default().add(berths[*id].slack.free.fits(&self.needs.demand));
+            tallies.len() < zones || tallies.values().any(|tally| tally.spare(ruled_out) < enough)
         });
-        (spare.into_values().min().unwrap_or(0), complete)
+        (tallies.values().map(|tally| tally.spare(ruled_out)).min().unwrap_or(0), complete)
+    }
+}
+
+/// The spare places of some nodes.
+#[derive(Default)]
+struct Tally {
+    nodes: u64,
+    places: u64,
+    most_on_one: u64,
+}
+
+impl Tally {
+    fn add(&mut self, places: u64) {
+        self.nodes += places.min(1);
+        (self.places, self.most_on_one) = (self.places.saturating_add(places), self.most_on_one.max(places));
+    }
+
+    /// The nodes that are ruled out may be the roomiest.
+    fn spare(&self, ruled_out: u64) -> u64 {
+        self.places.saturating_sub(self.most_on_one.saturating_mul(ruled_out)).max(self.nodes)
     }
 }

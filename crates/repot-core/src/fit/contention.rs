@@ -34,13 +34,9 @@ impl Ledger {
                 (self.classes[other.class].rank(), other.class) < (self.classes[mover.class].rank(), mover.class);
             other.class != mover.class && (other.promised || (outranks && goes_first(&other.want.pod)))
         };
-        let over_room = scarce.iter().find_map(|class| {
-            if *class == mover.class {
-                return self.crowded_out(mover, None).map(|rival| (rival, mover.berth));
-            }
-            let holds = self.classes[*class].holds.iter().filter_map(|uid| self.holds.get(uid));
-            let victims = holds.filter(|other| protected(other) && self.crowded_out(other, Some(mover)).is_some());
-            victims.min_by_key(|victim| &victim.want.pod.key).map(|victim| (victim, victim.berth))
+        let over_room = scarce.iter().find_map(|class| match *class == mover.class {
+            true => self.crowder_of(mover).map(|rival| (rival, mover.berth)),
+            false => self.victim_in(*class, mover, &protected).map(|victim| (victim, victim.berth)),
         });
         let (other, berth) = over_room.or_else(|| self.clash(world, mover, &protected))?;
         Some(Contest {
@@ -53,7 +49,7 @@ impl Ledger {
     /// Whether the unbound replacements, landing as badly as they could, might leave no spare place for the class.
     fn is_scarce(&mut self, id: ClassId, pressure: &Resources) -> bool {
         let class = &mut self.classes[id];
-        if class.holds.is_empty() {
+        if class.holds == 0 {
             return false;
         }
         let damage = pressure.fills(&class.needs.demand).saturating_add(self.promised.len() as u64 + 1);
@@ -68,24 +64,46 @@ impl Ledger {
     }
 
     fn may_stray_to(&self, rival: &Hold, berth: BerthId) -> bool {
-        let class = &self.classes[rival.class];
-        rival.berth != Some(berth)
-            && class.suits(berth)
-            && self.berths[berth].room.free.lacks(&class.needs.demand).is_none()
+        rival.berth != Some(berth) && self.classes[rival.class].could_land_on(berth, &self.berths)
     }
 
-    /// One of the pods that together could fill the victim's node. With a `newcomer`, only if it is among them.
-    fn crowded_out<'a>(&'a self, victim: &Hold, newcomer: Option<&'a Hold>) -> Option<&'a Hold> {
-        let berth = victim.berth.filter(|berth| newcomer.is_none_or(|newcomer| self.may_stray_to(newcomer, *berth)))?;
-        let under_way = self.promised.iter().filter_map(|uid| self.holds.get(uid));
-        let strays: Vec<&Hold> = under_way
-            .chain(newcomer)
-            .filter(|rival| rival.class != victim.class && self.may_stray_to(rival, berth))
-            .collect();
-        let mut demand = Resources::default();
-        strays.iter().for_each(|stray| demand.add(&self.classes[stray.class].needs.demand));
-        self.berths[berth].slack.free.lacks(&demand)?;
-        strays.into_iter().min_by_key(|stray| &stray.want.pod.key)
+    fn holds_on(&self, berth: BerthId) -> impl Iterator<Item = &Hold> {
+        self.berths[berth].holds.iter().filter_map(|uid| self.holds.get(uid))
+    }
+
+    /// Whether the unbound replacements of other classes than `victim` could fill the node, with the `newcomer`'s.
+    fn could_be_filled(&self, berth: BerthId, victim: ClassId, newcomer: Option<&Hold>) -> bool {
+        let strays = |class: ClassId| class != victim && self.classes[class].could_land_on(berth, &self.berths);
+        let demand_of = |class: ClassId| &self.classes[class].needs.demand;
+        let mut demand = newcomer.map_or_else(Resources::default, |hold| demand_of(hold.class).clone());
+        for (class, count) in self.promised_by_class.iter().filter(|(class, _)| strays(**class)) {
+            demand.add_times(demand_of(*class), *count);
+        }
+        let overflows = |demand: &Resources| self.berths[berth].slack.free.lacks(demand).is_some();
+        // The slack is what is left after those that are expected here.
+        overflows(&demand) && {
+            let expected = self.holds_on(berth).filter(|hold| hold.promised && strays(hold.class));
+            expected.for_each(|hold| demand.subtract(demand_of(hold.class)));
+            overflows(&demand)
+        }
+    }
+
+    /// One of the pods under way that together could fill the victim's node.
+    fn crowder_of(&self, victim: &Hold) -> Option<&Hold> {
+        let berth = victim.berth.filter(|berth| self.could_be_filled(*berth, victim.class, None))?;
+        let mut under_way = self.promised.iter().filter_map(|uid| self.holds.get(uid));
+        under_way.find(|rival| rival.class != victim.class && self.may_stray_to(rival, berth))
+    }
+
+    /// A pod of the class whose node the mover could help to fill.
+    fn victim_in(&self, class: ClassId, mover: &Hold, protected: &dyn Fn(&Hold) -> bool) -> Option<&Hold> {
+        let berths = self.classes[class].berths.iter().copied();
+        let mut at_risk =
+            berths.filter(|berth| self.may_stray_to(mover, *berth) && self.could_be_filled(*berth, class, Some(mover)));
+        at_risk.find_map(|berth| {
+            let victims = self.holds_on(berth).filter(|other| other.class == class && protected(other));
+            victims.min_by_key(|victim| &victim.want.pod.key)
+        })
     }
 
     /// A contest over anti-affinity or a host port, where one pod takes a whole node or zone from another.

@@ -2,7 +2,7 @@
 //!
 //! After [`Ledger::settle`], no node's holds exceed its room.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use repot_api::{Name, Selector};
@@ -55,6 +55,7 @@ pub struct Ledger {
     pub(super) holds: FxHashMap<Name, Hold>,
     pub(super) unplaced: BTreeSet<Name>,
     pub(super) promised: BTreeSet<Name>,
+    pub(super) promised_by_class: BTreeMap<ClassId, i64>,
     pub(super) promised_demand: Resources,
     /// The promised replacements, as pods at their landings, named by the UID of their hold.
     pub(super) ghosts: Pods,
@@ -71,6 +72,8 @@ pub struct Ledger {
     class_ids: FxHashMap<Needs, ClassId>,
     pub(super) drivers: BTreeSet<Name>,
     stale: BTreeSet<BerthId>,
+    /// Stale nodes that may no longer suit their holds.
+    reconsidered: BTreeSet<BerthId>,
 }
 
 impl Ledger {
@@ -88,6 +91,7 @@ impl Ledger {
         (self.berths[id].node, self.berths[id].standing) = (node.clone(), standing);
         self.classes.iter_mut().for_each(|class| class.reconsider(id, &self.berths));
         self.domains.clear();
+        self.reconsidered.insert(id);
         self.stale.insert(id);
         self.stirred = true;
     }
@@ -131,7 +135,7 @@ impl Ledger {
             self.release(&uid);
         }
         let class = self.class_for(Needs::of(world, &want.pod, &want.spec));
-        self.classes[class].holds.insert(uid.clone());
+        self.classes[class].holds += 1;
         want.spec.host_ports.iter().for_each(|port| self.by_port.set(&port.port, &uid, true));
         self.holds.insert(uid.clone(), Hold { want, class, berth: None, promised: false, homeless: None });
         self.unplaced.insert(uid);
@@ -160,7 +164,7 @@ impl Ledger {
         self.moor(uid, None);
         self.unplaced.remove(uid);
         if let Some(hold) = self.holds.remove(uid) {
-            self.classes[hold.class].holds.remove(uid);
+            self.classes[hold.class].holds -= 1;
             hold.want.spec.host_ports.iter().for_each(|port| self.by_port.set(&port.port, uid, false));
         }
         self.stirred = true;
@@ -176,7 +180,12 @@ impl Ledger {
     pub fn set_promised(&mut self, uid: &Name, promised: bool) {
         let Some(hold) = self.holds.get_mut(uid).filter(|hold| hold.promised != promised) else { return };
         hold.promised = promised;
-        let demand = &self.classes[hold.class].needs.demand;
+        let (demand, count) =
+            (&self.classes[hold.class].needs.demand, self.promised_by_class.entry(hold.class).or_default());
+        *count += if promised { 1 } else { -1 };
+        if *count == 0 {
+            self.promised_by_class.remove(&hold.class);
+        }
         if promised {
             self.promised.insert(uid.clone());
             self.promised_demand.add(demand);
@@ -226,7 +235,10 @@ impl Ledger {
             // A placeholder keeps room for the very pods that are held here, and goes before any of them moves.
             let pods = world.pods().on(&berth.node.name).filter(|pod| !pod.is_placeholder()).map(|pod| &**pod);
             let drivers = self.drivers.iter().map(Name::as_str);
-            berth.room = if berth.is_open() { Room::of(world, &berth.node, pods, drivers) } else { Room::default() };
+            let room = if berth.is_open() { Room::of(world, &berth.node, pods, drivers) } else { Room::default() };
+            if berth.keeps_holds_with(room) & !self.reconsidered.remove(&id) {
+                continue;
+            }
             berth.slack = berth.room.clone();
             let holds = std::mem::take(&mut berth.holds);
             for uid in self.most_constrained_first(holds.into_iter()) {
@@ -256,6 +268,15 @@ impl Ledger {
     /// Why the pod has no place, if it has none.
     pub fn homeless(&self, uid: &Name) -> Option<&Homeless> {
         self.holds.get(uid)?.homeless.as_deref()
+    }
+
+    /// The same for pods that ask the same of a node.
+    pub fn class_of(&self, uid: &Name) -> Option<usize> {
+        self.holds.get(uid).map(|hold| hold.class)
+    }
+
+    pub fn nodes_for(&self, class: usize) -> impl Iterator<Item = &Name> {
+        self.classes[class].berths.iter().map(|id| &self.berths[*id].node.name)
     }
 
     /// How many nodes suit the pod.

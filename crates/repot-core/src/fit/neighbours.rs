@@ -8,7 +8,7 @@ use repot_api::{Labels, Name, Selector};
 use rustc_hash::FxHashMap;
 
 use super::{Ledger, Misfit};
-use crate::model::{Node, NodeRules, Pod, PodSpec, PodTerm, Spread, TEMPLATE_HASH};
+use crate::model::{HOSTNAME, Node, NodeRules, Pod, PodSpec, PodTerm, Spread, TEMPLATE_HASH, ZONE};
 use crate::world::World;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,6 +64,19 @@ pub(super) struct Neighbours {
 }
 
 impl Neighbours {
+    /// An upper bound on the nodes of one zone that [`Self::misfit`] refuses, unless it refuses the zone whole.
+    pub fn most_ruled_out(&self) -> usize {
+        let closed = self.closed.iter().map(|(key, domains)| (key, domains.len()));
+        let skewed = self.spread.iter().map(|(key, counts, _)| (key, counts.len()));
+        let wanted = self.wanted.iter().map(|(key, _)| (key, usize::MAX));
+        let nodes = |(key, domains): (&Name, usize)| match key.as_str() {
+            ZONE => 0,
+            HOSTNAME => domains,
+            _ => usize::MAX,
+        };
+        closed.chain(skewed).chain(wanted).map(nodes).fold(0, usize::saturating_add)
+    }
+
     pub fn misfit(&self, node: &Node) -> Option<Misfit> {
         let label = |key: &Name| node.labels.get(key);
         let lonely = self.wanted.iter().find(|(key, domains)| {

@@ -49,6 +49,8 @@ impl Ledger {
             let Some(hold) = self.holds.get(&uid) else { continue };
             let (class, spec) = (hold.class, hold.want.spec.clone());
             let neighbours = self.neighbours_of(world, &uid, View::Future);
+            let ruled_out = if spec.host_ports.is_empty() { neighbours.most_ruled_out() } else { usize::MAX };
+            self.classes[class].most_ruled_out = self.classes[class].most_ruled_out.max(ruled_out);
             let alike = !spec.minds_neighbours() && spec.host_ports.is_empty() && neighbours.rivals.is_empty();
             let homeless = match full.get(&class).filter(|_| alike) {
                 Some(known) => Some(known.clone()),

@@ -97,7 +97,7 @@ impl Summary {
 
 #[derive(Debug, Default)]
 pub(super) struct Board {
-    groups: FxHashMap<ObjectRef, Summary>,
+    groups: FxHashMap<ObjectRef, Box<Summary>>,
     group_of: FxHashMap<ObjectRef, ObjectRef>,
     by_budget: Index<Key, ObjectRef>,
     /// Controllers whose group needs another look.
@@ -123,22 +123,29 @@ pub(super) struct Board {
 
 impl Board {
     pub fn summary(&self, key: &ObjectRef) -> Option<&Summary> {
-        self.groups.get(key)
+        self.groups.get(key).map(Box::as_ref)
     }
 
     pub fn group_of(&self, controller: &ObjectRef) -> Option<&ObjectRef> {
         self.group_of.get(controller)
     }
 
+    fn all(&self) -> impl Iterator<Item = (&ObjectRef, &Summary)> {
+        self.groups.iter().map(|(key, summary)| (key, &**summary))
+    }
+
     /// Sorted by key. This walks every group, and is for reports.
     pub fn summaries(&self) -> Vec<(&ObjectRef, &Summary)> {
-        let mut all: Vec<_> = self.groups.iter().collect();
+        let mut all: Vec<_> = self.all().collect();
         all.sort_by_key(|(key, _)| *key);
         all
     }
 
     pub fn touch(&mut self, controller: ObjectRef) {
-        self.dirty.insert(controller);
+        // One event after another is about the same controller.
+        if self.dirty.last() != Some(&controller) {
+            self.dirty.insert(controller);
+        }
     }
 
     fn touch_group(&mut self, key: &ObjectRef) {
@@ -184,22 +191,12 @@ impl Board {
 
     /// Stores a visit's result, and returns the summaries that it replaces: groups can merge and split.
     pub fn post(&mut self, seed: &ObjectRef, key: ObjectRef, summary: Summary) -> Vec<Summary> {
-        let keys: BTreeSet<ObjectRef> = summary
-            .controllers
-            .iter()
-            .chain([seed])
-            .filter_map(|c| self.group_of.get(c))
-            .chain([&key])
-            .cloned()
-            .collect();
         let first_wave = self.first_wave;
-        let replaced: Vec<Summary> = keys.iter().filter_map(|key| self.withdraw(key)).collect();
-        let before = replaced.iter().flat_map(|old| &old.controllers);
-        self.dirty.extend(
-            before
-                .filter(|controller| *controller != seed && summary.controllers.binary_search(controller).is_err())
-                .cloned(),
-        );
+        let is_alike = |last: &Summary| (&last.controllers, &last.budgets) == (&summary.controllers, &summary.budgets);
+        let keeps_shape =
+            !summary.is_idle() && summary.controllers.contains(seed) && self.summary(&key).is_some_and(is_alike);
+        let replaced: Vec<Summary> =
+            if keeps_shape { self.withdraw(&key).into_iter().collect() } else { self.dissolve(seed, &key, &summary) };
         for controller in &summary.controllers {
             self.dirty.remove(controller);
         }
@@ -209,8 +206,11 @@ impl Board {
         }
         let rule_finished = summary.moves() == 0 && replaced.iter().any(|old| old.rule.is_some() && old.moves() > 0);
         if !summary.is_idle() {
+            if !keeps_shape {
+                self.file_shape(&key, &summary, true);
+            }
             self.file(&key, &summary, true);
-            self.groups.insert(key, summary);
+            self.groups.insert(key, Box::new(summary));
         }
         let is_last_turn = self.last_moves > 0 && self.moves == self.last_moves;
         if rule_finished || is_last_turn || (first_wave > 0 && self.first_wave == 0) {
@@ -219,11 +219,36 @@ impl Board {
         replaced
     }
 
+    /// Takes down every group that overlaps the new one. The controllers that it lacks need a look of their own.
+    fn dissolve(&mut self, seed: &ObjectRef, key: &ObjectRef, summary: &Summary) -> Vec<Summary> {
+        let known = summary.controllers.iter().chain([seed]).filter_map(|controller| self.group_of.get(controller));
+        let mut replaced = Vec::new();
+        for key in known.chain([key]).cloned().collect::<BTreeSet<_>>() {
+            let Some(old) = self.withdraw(&key) else { continue };
+            self.file_shape(&key, &old, false);
+            let is_dropped = |it: &&ObjectRef| *it != seed && summary.controllers.binary_search(it).is_err();
+            self.dirty.extend(old.controllers.iter().filter(is_dropped).cloned());
+            replaced.push(old);
+        }
+        replaced
+    }
+
+    fn file_shape(&mut self, key: &ObjectRef, summary: &Summary, present: bool) {
+        for controller in &summary.controllers {
+            if present {
+                self.group_of.insert(controller.clone(), key.clone())
+            } else {
+                self.group_of.remove(controller)
+            };
+        }
+        summary.budgets.iter().for_each(|budget| self.by_budget.set(budget, key, present));
+    }
+
     fn withdraw(&mut self, key: &ObjectRef) -> Option<Summary> {
         let summary = self.groups.remove(key)?;
         self.file(key, &summary, false);
         self.gated.remove(key);
-        Some(summary)
+        Some(*summary)
     }
 
     fn file(&mut self, key: &ObjectRef, summary: &Summary, present: bool) {
@@ -237,13 +262,6 @@ impl Board {
             }
         }
         let count = |total: &mut u32, part: u32| *total = if present { *total + part } else { *total - part };
-        for controller in &summary.controllers {
-            if present {
-                self.group_of.insert(controller.clone(), key.clone())
-            } else {
-                self.group_of.remove(controller)
-            };
-        }
         for (pod, _) in &summary.left {
             if present {
                 self.left.insert(pod.uid.clone())
@@ -251,7 +269,6 @@ impl Board {
                 self.left.remove(&pod.uid)
             };
         }
-        summary.budgets.iter().for_each(|budget| self.by_budget.set(budget, key, present));
         set(&mut self.queue, summary.could_start.then(|| summary.priority(key)), present);
         set(&mut self.parked, summary.parked.then(|| key.clone()), present);
         set(&mut self.timers, summary.wake_at.map(|at| (at, key.clone())), present);
@@ -297,8 +314,7 @@ impl Board {
                 && !group.stuck
                 && self.waits_for(group, spec).is_empty()
         };
-        let chosen =
-            self.groups.iter().filter(fit).min_by_key(|(key, group)| (group.phase == CRITICAL, group.pending, *key));
+        let chosen = self.all().filter(fit).min_by_key(|(key, group)| (group.phase == CRITICAL, group.pending, *key));
         let chosen = chosen.map(|(key, _)| key.clone());
         if self.canary != chosen {
             self.canary = chosen;
@@ -340,7 +356,7 @@ impl Board {
             else {
                 continue;
             };
-            unfinished.extend(self.groups.get(&rule_key(earlier)).filter(|group| group.moves() > 0));
+            unfinished.extend(self.summary(&rule_key(earlier)).filter(|group| group.moves() > 0));
             names.extend(&earlier.after);
         }
         unfinished

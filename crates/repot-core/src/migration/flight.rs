@@ -65,7 +65,7 @@ impl Flight {
 /// Keyed by the UID of the pod that moves.
 #[derive(Debug, Default)]
 pub(super) struct Flights {
-    all: FxHashMap<Name, Flight>,
+    all: FxHashMap<Name, Box<Flight>>,
     by_controller: Index<ObjectRef, (Time, Name)>,
     by_group: Index<ObjectRef, (ObjectRef, Name)>,
     starting: FxHashMap<Name, usize>,
@@ -82,7 +82,7 @@ impl Flights {
             Load { slot: true, starting_on: Some(flight.intent.to.clone()), failed: false },
         );
         self.file(&flight, true);
-        self.all.insert(uid.clone(), flight);
+        self.all.insert(uid.clone(), Box::new(flight));
         self.set_load(&uid, load);
     }
 
@@ -90,7 +90,7 @@ impl Flights {
         self.set_load(uid, Load::default());
         let flight = self.all.remove(uid)?;
         self.file(&flight, false);
-        Some(flight)
+        Some(*flight)
     }
 
     fn file(&mut self, flight: &Flight, present: bool) {
@@ -114,11 +114,11 @@ impl Flights {
     }
 
     pub fn get(&self, uid: &Name) -> Option<&Flight> {
-        self.all.get(uid)
+        self.all.get(uid).map(Box::as_ref)
     }
 
     pub fn get_mut(&mut self, uid: &Name) -> Option<&mut Flight> {
-        self.all.get_mut(uid)
+        self.all.get_mut(uid).map(Box::as_mut)
     }
 
     /// Sorted.
@@ -130,7 +130,7 @@ impl Flights {
 
     /// Oldest first.
     pub fn of<'a>(&'a self, controller: &ObjectRef) -> impl Iterator<Item = &'a Flight> + use<'a> {
-        self.by_controller.get(controller).filter_map(|(_, uid)| self.all.get(uid))
+        self.by_controller.get(controller).filter_map(|(_, uid)| self.get(uid))
     }
 
     pub fn controllers_in<'a>(&'a self, group: &ObjectRef) -> impl Iterator<Item = &'a ObjectRef> + use<'a> {

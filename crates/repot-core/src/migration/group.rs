@@ -77,22 +77,21 @@ fn has_replicas(controller: &ObjectRef) -> bool {
 fn label_sets<'a>(world: &'a World, controller: &'a ObjectRef) -> impl Iterator<Item = &'a Labels> {
     let template = world.workload(controller).and_then(|workload| workload.template.as_ref());
     let pods = world.pods_of(controller).filter(|pod| !pod.is_finished());
-    template.map(|template| &template.labels).into_iter().chain(pods.map(|pod| &pod.labels))
+    let (all, mut last) = (template.map(|template| &template.labels).into_iter(), None);
+    all.chain(pods.map(|pod| &pod.labels)).filter(move |labels| last.replace(*labels) != Some(*labels))
 }
 
-fn controllers_matching(world: &World, namespace: &str, selector: &Selector) -> BTreeSet<ObjectRef> {
-    let mut owners: Vec<&ObjectRef> = Vec::new();
-    for pod in world.pods().matching(namespace, selector).filter(|pod| !pod.is_finished()) {
-        owners.extend(pod.owner.as_ref().filter(|owner| owners.last() != Some(owner)));
-    }
+fn controllers_matching(world: &World, namespace: &str, selector: &Selector) -> Vec<ObjectRef> {
+    let pods = world.pods().matching(namespace, selector).filter(|pod| !pod.is_finished());
+    let mut last = None;
+    let owners = pods.filter_map(|pod| pod.owner.as_ref()).filter(|owner| last.replace(*owner) != Some(*owner));
     let by_template =
         world.workloads_matching(namespace, selector).map(|workload| world.controller_above(&workload.object()));
-    owners
-        .into_iter()
-        .map(|owner| world.controller_above(owner))
-        .chain(by_template)
-        .filter(|controller| has_replicas(controller) && world.tidb().home_of(controller).is_none())
-        .collect()
+    let mut controllers: Vec<ObjectRef> =
+        owners.map(|owner| world.controller_above(owner)).chain(by_template).collect();
+    controllers.dedup();
+    controllers.retain(|controller| has_replicas(controller) && world.tidb().home_of(controller).is_none());
+    controllers
 }
 
 fn rules_of<'a>(
@@ -173,7 +172,7 @@ impl<'a> Group<'a> {
 
     pub fn of_rule(world: &'a World, spec: &'a NodeMigrationSpec, rule: &'a WorkloadRule, flights: &Flights) -> Self {
         let key = rule_key(rule);
-        let mut matched = controllers_matching(world, &rule.namespace, &rule.selector);
+        let mut matched = BTreeSet::from_iter(controllers_matching(world, &rule.namespace, &rule.selector));
         matched.extend(flights.controllers_in(&key).cloned());
         let claimed = |controller: ObjectRef| {
             let rules = rules_of(world, spec, &controller, flights);
@@ -223,9 +222,7 @@ impl<'a> Group<'a> {
                 second_rule,
             });
         }
-        group.members.sort_by(|a, b| {
-            (a.controller, a.pod.ordinal(), &a.pod.key).cmp(&(b.controller, b.pod.ordinal(), &b.pod.key))
-        });
+        group.members.sort_by_cached_key(|member| (member.controller, member.pod.ordinal(), &member.pod.key));
         group.terminating.sort_by_key(|pod| &pod.key);
         group.budgets.sort_by_key(|budget| &budget.key);
         group.budgets.dedup_by_key(|budget| &budget.key);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use repot_api::Name;
+use repot_api::{Labels, Name};
 use rustc_hash::FxHashSet;
 
 use super::checks::Health;
@@ -16,6 +16,8 @@ pub(super) struct Limit<'a> {
     pub budget: Option<&'a Arc<Budget>>,
     /// The UIDs that it covers, where that is one component of a database.
     only: Option<FxHashSet<Name>>,
+    /// Labels that its budget is known to select, which spares most members the matching.
+    selected: Option<&'a Labels>,
     pub size: u32,
     /// How many must stay available.
     pub floor: u32,
@@ -32,11 +34,11 @@ impl Limit<'_> {
         let members: Vec<&Member> = members.collect();
         let available = members.iter().filter(|member| member.is_available()).count() as u32;
         let only = Some(members.iter().map(|member| member.pod.uid.clone()).collect());
-        Self { budget: None, only, size, floor, available, ready: available, outsiders: Vec::new() }
+        Self { budget: None, only, selected: None, size, floor, available, ready: available, outsiders: Vec::new() }
     }
 
     pub fn covers(&self, pod: &Pod) -> bool {
-        self.budget.is_none_or(|budget| budget.covers(&pod.labels))
+        self.budget.is_none_or(|budget| self.selected == Some(&pod.labels) || budget.covers(&pod.labels))
             && self.only.as_ref().is_none_or(|uids| uids.contains(&pod.uid))
     }
 
@@ -80,6 +82,7 @@ impl<'a> Limits<'a> {
             limits.push(Limit {
                 budget: None,
                 only: None,
+                selected: None,
                 size,
                 floor,
                 available,
@@ -129,11 +132,11 @@ impl<'a> Limits<'a> {
 }
 
 fn budget_limit<'a>(world: &'a World, group: &Group<'a>, budget: &'a Arc<Budget>, flights: &Flights) -> Limit<'a> {
-    let covered = || group.members.iter().filter(|member| budget.covers(&member.pod.labels));
+    let covered: Vec<&Member> = group.members.iter().filter(|member| budget.covers(&member.pod.labels)).collect();
     let matched = || {
         budget.selector.iter().flat_map(|s| world.pods().matching(&budget.key.namespace, s)).filter(|pod| pod.is_live())
     };
-    let inside = covered().count();
+    let inside = covered.len();
     let is_member = |pod: &Pod| group.controllers.binary_search_by(|c| c.object.cmp(&world.controller_of(pod))).is_ok();
     let mut outsiders: Vec<&Arc<Pod>> =
         if matched().count() > inside { matched().filter(|pod| !is_member(pod)).collect() } else { Vec::new() };
@@ -145,8 +148,9 @@ fn budget_limit<'a>(world: &'a World, group: &Group<'a>, budget: &'a Arc<Budget>
     let size = reported.max(own.saturating_add(outsiders.iter().filter(|pod| pod.spare.is_none()).count() as u32));
     outsiders.retain(|pod| pod.is_ready() && !flights.is_leaving(&pod.uid));
     outsiders.sort_by_key(|pod| &pod.key);
-    let count = |test: fn(&&Member) -> bool| (covered().filter(test).count() + outsiders.len()) as u32;
+    let count = |test: fn(&&&Member) -> bool| (covered.iter().filter(test).count() + outsiders.len()) as u32;
     let (available, ready) =
         (count(|member| member.is_available()), count(|member| member.pod.is_ready() && !member.leaving));
-    Limit { budget: Some(budget), only: None, size, floor: budget.floor(size), available, ready, outsiders }
+    let selected = covered.first().map(|member| &member.pod.labels);
+    Limit { budget: Some(budget), only: None, selected, size, floor: budget.floor(size), available, ready, outsiders }
 }

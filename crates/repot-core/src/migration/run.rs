@@ -55,6 +55,8 @@ pub(super) struct State {
     surveyed: Option<(bool, bool)>,
     /// Until then, a write of whoever drove the run before may yet land.
     pub doubt_until: Time,
+    /// During a round of turns, the ledger's classes whose nodes all have enough pods starting.
+    pub congested: BTreeSet<usize>,
     was_expecting_room: bool,
     was_fenced: bool,
     ledger_round: u64,
@@ -90,6 +92,7 @@ impl State {
             seen_empty: false,
             pressing_on: false,
             surveyed: None,
+            congested: BTreeSet::new(),
             was_expecting_room: false,
             was_fenced: false,
             ledger_round: 0,
@@ -253,10 +256,12 @@ impl State {
 
     fn visit(&mut self, pass: &mut Pass, seed: &ObjectRef, may_start: bool) {
         let (key, summary) = Visit::make(pass, self, seed, may_start);
-        let held: BTreeSet<Name> = summary.holds.iter().cloned().collect();
+        let mut held = summary.holds.clone();
+        held.sort_unstable();
         let mut left = summary.left.clone();
         for replaced in self.board.post(seed, key, summary) {
-            let unwanted = replaced.holds.iter().filter(|uid| !held.contains(*uid) && self.flights.get(uid).is_none());
+            let unwanted =
+                replaced.holds.iter().filter(|uid| held.binary_search(uid).is_err() && self.flights.get(uid).is_none());
             unwanted.for_each(|uid| pass.ledger.release(uid));
             left.extend(replaced.left);
         }
@@ -332,6 +337,7 @@ impl State {
         {
             self.visit(pass, &seed, true);
         }
+        self.congested.clear();
     }
 
     /// The cache may lack a pod that was bound just before its node was fenced, so the last word is a fresh read's.

@@ -27,7 +27,7 @@ impl Visit<'_, '_> {
         }
         self.note_health();
         let group = &self.group;
-        candidates.sort_by_key(|candidate| {
+        candidates.sort_by_cached_key(|candidate| {
             let member = &group.members[candidate.member];
             let well = !member.health.is_unwell();
             (well, well && member.leads, if well { self.pass.ledger.choices(&member.pod.uid) } else { 0 })
@@ -83,14 +83,18 @@ impl Visit<'_, '_> {
         }
         if self.must_hand_over(candidate.member) {
             let whole = (0..self.group.controllers.len()).all(|controller| self.group.is_whole(controller));
-            return if whole { Ok(()) } else { Err(self.limits.0.last().map(|limit| self.over_budget(member, limit))) };
+            return if whole {
+                Ok(())
+            } else {
+                Err(self.limits.0.last().and_then(|limit| self.over_budget(member, limit)))
+            };
         }
         match self.method_for(candidate) {
             Method::Evict => self
                 .limits
                 .permit(member, candidate.relief, alone)
                 .map(drop)
-                .map_err(|l| Some(self.over_budget(member, l))),
+                .map_err(|limit| self.over_budget(member, limit)),
             Method::Spare => self.may_spare(member),
         }
     }
@@ -112,9 +116,9 @@ impl Visit<'_, '_> {
             .filter(|other| other.is_available() && other.pod.uid != member.pod.uid);
         let short = |limit: &&Limit| limit.available + u32::from(!member.is_available()) < limit.floor;
         match self.limits.over(member.pod).find(short) {
-            Some(limit) => Err(Some(self.over_budget(member, limit))),
+            Some(limit) => Err(self.over_budget(member, limit)),
             None if others.count() + 1 < controller.size as usize => {
-                Err(self.limits.0.last().map(|l| self.over_budget(member, l)))
+                Err(self.limits.0.last().and_then(|limit| self.over_budget(member, limit)))
             }
             None => Ok(()),
         }
@@ -126,10 +130,14 @@ impl Visit<'_, '_> {
         lower.find(|other| other.health == Health::NotReady && !other.leaving)
     }
 
-    fn over_budget(&self, member: &Member, limit: &Limit) -> Obstacle {
+    /// `None` while a move is under way, when it would go unreported.
+    fn over_budget(&self, member: &Member, limit: &Limit) -> Option<Obstacle> {
+        if self.flights().next().is_some() {
+            return None;
+        }
         let down = || self.group.members.iter().filter(|other| limit.covers(other.pod) && other.health != Health::Well);
         if let Some(settling) = down().next().filter(|_| down().all(|other| !other.health.is_unwell())) {
-            return self.unavailable(settling).into();
+            return Some(self.unavailable(settling).into());
         }
         let size = if self.group.database.is_some() { limit.size } else { self.group.size() };
         let present =
@@ -149,7 +157,7 @@ impl Visit<'_, '_> {
             }
             _ => "bring the unwell members back",
         };
-        self.short_of_members(member.pod, message, fix)
+        Some(self.short_of_members(member.pod, message, fix))
     }
 
     fn short_of_members(&self, pod: &Pod, message: String, fix: &str) -> Obstacle {
@@ -229,9 +237,17 @@ impl Visit<'_, '_> {
         let (world, member) = (self.pass.world, &self.group.members[member]);
         let (state, spec) = (&*self.state, self.pass.spec);
         let busy = |node: &Name| state.flights.starting_on(node) >= spec.max_starts_per_node();
+        let class = self.pass.ledger.class_of(&member.pod.uid);
+        if class.is_some_and(|class| state.congested.contains(&class)) {
+            return Err(None);
+        }
         let node = match self.pass.ledger.land(world, &member.pod.uid, &busy) {
             Ok(node) => node,
-            Err(Refusal::Busy) => return Err(None),
+            Err(Refusal::Busy) => {
+                let congested = class.filter(|class| self.pass.ledger.nodes_for(*class).all(busy));
+                self.state.congested.extend(congested);
+                return Err(None);
+            }
             Err(Refusal::Homeless(homeless)) => return Err(Some(self.nowhere_to_land(member.pod, method, &homeless))),
         };
         // Waiting for a pod that is itself waiting for this one would never end.

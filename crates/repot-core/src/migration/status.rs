@@ -108,19 +108,24 @@ impl Planner {
         now: Time,
     ) -> Option<NodeMigrationStatus> {
         let findings: Vec<Finding> = self.waits(world, name).into_iter().map(|wait| wait.finding).collect();
-        let phase = self.phase(name).or((!findings.is_empty()).then_some(previous.phase))?;
-        let leftovers = self.state(name).filter(|state| state.is_active()).map(|state| match state.board.left.len() {
+        // Until its pools have been read again a resumed run sees no pod, which must not pass for progress.
+        let is_blind = previous.started_at.is_some()
+            && self.state(name).is_some_and(|it| it.is_active() && !it.log.record.aborting && !it.estate.is_known());
+        let phase = self.phase(name).filter(|_| !is_blind).or((!findings.is_empty()).then_some(previous.phase))?;
+        let active = self.state(name).filter(|state| state.is_active() && !is_blind);
+        let leftovers = active.map(|state| match state.board.left.len() {
             0 => Vec::new(),
             _ => self.exceptions_in_force(name),
         });
         let run = self.runs.get_mut(name)?;
         let waits = run.age(findings, now);
         let mut status = match (&run.state, &run.migration.spec) {
+            _ if is_blind => previous.clone(),
             (Some(state), Ok(spec)) if state.is_active() => state.progress(spec, previous),
             (Some(state), Ok(_)) => state.final_progress(previous),
             _ => previous.clone(),
         };
-        if let (Some(state), Ok(spec)) = (&run.state, &run.migration.spec) {
+        if let (Some(state), Ok(spec), false) = (&run.state, &run.migration.spec, is_blind) {
             (status.pools, status.irreversible) = (state.pool_progress(spec), state.log.record.pools.is_irreversible());
         }
         let deadline = run.migration.spec.as_ref().map_or(Span::ZERO, NodeMigrationSpec::stall_after);

@@ -16,13 +16,12 @@ use super::outbox::{Pass, wake_by};
 use super::run::State;
 use super::tidb::Bedside;
 use crate::fit::Want;
-use crate::model::{Kind, Pod, PodSpec};
+use crate::model::{Kind, Pod, PodSpec, REVISION_HASH};
 use crate::tidb::Database;
 use crate::world::World;
 
 /// How long a pod of a controller that repot cannot read may be missing before that counts as a scale-in.
 const SCALE_IN_AFTER: Span = Span::minutes(2);
-const REVISION_HASH: &str = "controller-revision-hash";
 
 pub(super) struct Visit<'a, 'p> {
     pub pass: &'a mut Pass<'p>,
@@ -91,6 +90,8 @@ impl<'a, 'p> Visit<'a, 'p> {
     pub fn wait(&mut self, obstacle: impl Into<Obstacle>) {
         let obstacle = obstacle.into();
         if !self.summary.waits.contains(&obstacle) {
+            // Most groups have one wait, and a wait is large.
+            self.summary.waits.reserve_exact(1);
             self.summary.waits.push(obstacle);
         }
     }

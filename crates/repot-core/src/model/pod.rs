@@ -9,6 +9,8 @@ use super::{HostPort, Key, Kind, NodeRules, PodTerm, Resources, Spread};
 
 /// The label by which a ReplicaSet of a Deployment knows its pods.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
+/// The label that gives the revision of a StatefulSet's pod.
+pub const REVISION_HASH: &str = "controller-revision-hash";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
@@ -56,7 +58,7 @@ pub struct Trouble {
     pub failing: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodSpec {
     pub rules: Arc<NodeRules>,
     /// As the scheduler adds them up, with one `pods`.
@@ -126,7 +128,8 @@ impl Pod {
 
     /// The number at the end of a StatefulSet pod's name.
     pub fn ordinal(&self) -> Option<u32> {
-        self.key.name.rsplit_once('-')?.1.parse().ok()
+        let name = self.key.name.as_str();
+        name[name.bytes().rposition(|byte| byte == b'-')? + 1..].parse().ok()
     }
 
     /// Before it is Ready, a pod may have stood in a queue or restarted for hours, which predicts nothing.

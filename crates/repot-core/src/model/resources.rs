@@ -58,6 +58,10 @@ impl Resources {
         self.combine(other, i64::saturating_add);
     }
 
+    pub fn add_times(&mut self, other: &Self, times: i64) {
+        self.combine(other, |mine, theirs| mine.saturating_add(theirs.saturating_mul(times)));
+    }
+
     pub fn subtract(&mut self, other: &Self) {
         self.combine(other, i64::saturating_sub);
     }

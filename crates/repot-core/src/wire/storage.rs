@@ -5,7 +5,7 @@ use std::sync::Arc;
 use repot_api::{Name, Operator, Requirement};
 
 use super::meta::{Meta, Present};
-use super::{Lenient, View, named, views};
+use super::{Lenient, View, compact, named, views};
 use crate::model::{
     AttachLimits, Attachment, Claim, Disk, Key, Kind, NodeSelector, NodeTerm, Object, Quantity, Volume, ZONE,
 };
@@ -167,9 +167,10 @@ impl View for VolumeView {
             .filter_map(|(label, successor)| Some(labelled_place(label, successor, metadata.labels.get(label)?)));
         let migrated = (spec.aws_elastic_block_store.map(|_| "ebs.csi.aws.com"))
             .or(spec.gce_persistent_disk.map(|_| "pd.csi.storage.gke.io"));
+        let required = spec.node_affinity.and_then(|affinity| affinity.required);
         Object::Volume(Arc::new(Volume {
             claim: spec.claim_ref.map(|claim| Key { namespace: claim.namespace, name: claim.name }),
-            topology: spec.node_affinity.and_then(|affinity| affinity.required).into_iter().chain(labelled).collect(),
+            topology: compact(Vec::from_iter(required.into_iter().chain(labelled))),
             driver: spec.csi.map(|csi| csi.driver).or(migrated.map(Name::from)),
             name: metadata.name,
         }))

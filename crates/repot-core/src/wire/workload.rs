@@ -6,7 +6,7 @@ use repot_api::{Labels, Name, Selector, Span};
 
 use super::meta::{LabelSelector, Meta};
 use super::pod_spec::SpecView;
-use super::{View, views};
+use super::{View, compact, views};
 use crate::model::{Amount, Kind, Object, Rollout, TEMPLATE_HASH, Template, Workload};
 
 views! {
@@ -80,7 +80,7 @@ impl View for WorkloadView {
 impl TemplateView {
     fn into_model(self) -> Template {
         let (labels, node_name) = (self.metadata.labels, self.spec.node_name.clone().filter(|name| !name.is_empty()));
-        Template { spec: Arc::new(self.spec.into_model(&labels)), labels, node_name }
+        Template { spec: Arc::new(compact(self.spec.into_model(&labels))), labels, node_name }
     }
 }
 

@@ -1,14 +1,15 @@
 //! Secondary indexes. Hash maps are only ever looked into, never walked, so no result depends on hash order.
 
-use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash};
 
 use repot_api::{Labels, Selector};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::sorted_set::{Iter, SortedSet};
+
 /// A map from a key to a sorted set.
 #[derive(Clone, Debug)]
-pub struct Index<K, V>(FxHashMap<K, BTreeSet<V>>);
+pub struct Index<K, V>(FxHashMap<K, SortedSet<V>>);
 
 impl<K, V> Default for Index<K, V> {
     fn default() -> Self {
@@ -20,24 +21,24 @@ impl<K: Hash + Eq + Clone, V: Ord + Clone> Index<K, V> {
     /// Adds or removes, so that one function can keep an index in step both ways.
     pub fn set(&mut self, key: &K, value: &V, present: bool) {
         match self.0.get_mut(key) {
-            Some(values) if present => drop(values.insert(value.clone())),
+            Some(values) if present => values.insert(value),
             Some(values) => {
                 values.remove(value);
-                if values.is_empty() {
+                if values.len() == 0 {
                     self.0.remove(key);
                 }
             }
-            None if present => drop(self.0.insert(key.clone(), BTreeSet::from([value.clone()]))),
+            None if present => drop(self.0.insert(key.clone(), SortedSet::Few(vec![value.clone()]))),
             None => {}
         }
     }
 
     pub fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + use<'a, K, V> {
-        self.0.get(key).into_iter().flatten()
+        self.0.get(key).map_or(Iter::Few([].iter()), SortedSet::iter)
     }
 
     pub fn count(&self, key: &K) -> usize {
-        self.0.get(key).map_or(0, BTreeSet::len)
+        self.0.get(key).map_or(0, SortedSet::len)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -72,7 +73,8 @@ impl<V: Ord + Clone> LabelIndex<V> {
 
     pub fn candidates<'a>(&'a self, namespace: &str, selector: &Selector) -> impl Iterator<Item = &'a V> + use<'a, V> {
         let choices = selector.equalities().map(|(key, value)| slot(namespace, Some((key, value))));
-        self.0.get(&choices.min_by_key(|slot| self.0.count(slot)).unwrap_or_else(|| slot(namespace, None)))
+        let rarest = choices.min_by(|a, b| self.0.count(a).cmp(&self.0.count(b)));
+        self.0.get(&rarest.unwrap_or_else(|| slot(namespace, None)))
     }
 }
 

@@ -104,8 +104,12 @@ impl Pods {
         namespace: &'b str,
         selector: &'b Selector,
     ) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a, 'b> {
-        self.resolve(self.by_label.candidates(namespace, selector))
-            .filter(move |pod| pod.key.namespace == namespace && selector.matches(&pod.labels))
+        // Siblings share their labels, and mostly lie side by side.
+        let mut matched = None;
+        self.resolve(self.by_label.candidates(namespace, selector)).filter(move |pod| {
+            matched = Some(&pod.labels).filter(|labels| matched == Some(*labels) || selector.matches(labels));
+            matched.is_some() && pod.key.namespace == namespace
+        })
     }
 
     /// Pods with an anti-affinity term that may match these labels, some of them more than once.

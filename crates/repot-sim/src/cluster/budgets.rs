@@ -11,7 +11,11 @@ use super::{Cluster, Event};
 impl Cluster {
     pub(super) fn note_budgets(&mut self, change: &Change) {
         let was_idle = self.stale_budgets.is_empty();
-        for object in change.versions() {
+        let is_relabelled = match (&change.old, &change.new) {
+            (Some(Object::Pod(old)), Some(Object::Pod(new))) => old.labels != new.labels,
+            _ => true,
+        };
+        for object in change.versions().skip(usize::from(!is_relabelled)) {
             match object {
                 Object::Pod(pod) => {
                     let budgets = self.world.budgets_over(&pod.key.namespace, &pod.labels);
@@ -55,7 +59,8 @@ impl Cluster {
         if budget.max_unavailable.is_none() && matches!(budget.min_available, Some(Amount::Count(_))) {
             return (pods.len() as u32, healthy);
         }
-        let owners: BTreeSet<_> = pods.iter().filter(|pod| !pod.orphan).filter_map(|pod| pod.owner.as_ref()).collect();
+        let mut owners: Vec<_> = pods.iter().filter(|pod| !pod.orphan).filter_map(|pod| pod.owner.as_ref()).collect();
+        owners.dedup();
         let controllers: BTreeSet<_> = owners.into_iter().map(|owner| self.world.controller_above(owner)).collect();
         let mut scales = controllers.iter().map(|controller| Some(self.world.workload(controller)?.replicas));
         let unreadable = || budget.status.as_ref().map_or(0, |status| status.expected).max(pods.len() as u32);

@@ -4,11 +4,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use repot_api::{Name, ObjectRef};
-use repot_core::model::{Key, Kind, Object, Pod, PodPhase, TEMPLATE_HASH, Workload};
+use repot_core::model::{Key, Kind, Object, Pod, PodPhase, REVISION_HASH, TEMPLATE_HASH, Workload};
 
 use super::{Cluster, Event, Target, target};
-
-const REVISION_HASH: &str = "controller-revision-hash";
 
 impl Cluster {
     /// Creates a pod like this one, not yet started. Unless it names its node, the scheduler finds it one.

@@ -3,6 +3,8 @@
 use repot_api::journal::{Availability, Entry, Event, Method};
 use repot_api::tidb::Component;
 use repot_api::{Name, ObjectRef, Time};
+use repot_core::protocol::Page;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -29,13 +31,44 @@ pub struct PlannedMove {
 
 /// In the order in which they began, without those that were withdrawn.
 pub fn moves<'a>(entries: impl Iterator<Item = &'a Entry>, began: Time) -> Vec<PlannedMove> {
-    let (mut moves, mut by_uid) = (Vec::new(), rustc_hash::FxHashMap::default());
-    for entry in entries {
-        let seconds = (entry.at - began).as_seconds();
+    let mut list = MoveList::new(began, 0);
+    entries.for_each(|entry| list.read(entry));
+    list.into_moves()
+}
+
+pub(super) struct MoveList {
+    began: Time,
+    /// The entries from before the rehearsal that have yet to be passed over.
+    to_skip: usize,
+    pages_taken: usize,
+    moves: Vec<Option<PlannedMove>>,
+    open: FxHashMap<Name, usize>,
+}
+
+impl MoveList {
+    pub fn new(began: Time, to_skip: usize) -> Self {
+        Self { began, to_skip, pages_taken: 0, moves: Vec::new(), open: FxHashMap::default() }
+    }
+
+    /// The last page may still grow.
+    pub fn is_behind(&self, journal: &[Page]) -> bool {
+        journal.len() > self.pages_taken + 1
+    }
+
+    /// Empties the pages before `end` into the list, which is a third of their size.
+    pub fn take(&mut self, journal: &mut [Page], end: usize) {
+        for page in &mut journal[std::mem::replace(&mut self.pages_taken, end)..end] {
+            std::mem::take(&mut page.spec.entries).iter().for_each(|entry| self.read(entry));
+        }
+    }
+
+    fn read(&mut self, entry: &Entry) {
+        let seconds = (entry.at - self.began).as_seconds();
         match &entry.event {
+            _ if self.to_skip > 0 => self.to_skip -= 1,
             Event::MoveBegan(intent) => {
-                by_uid.insert(&intent.uid, moves.len());
-                moves.push(Some(PlannedMove {
+                self.open.insert(intent.uid.clone(), self.moves.len());
+                self.moves.push(Some(PlannedMove {
                     namespace: intent.pod.namespace.clone(),
                     pod: intent.pod.name.clone(),
                     from: intent.from.clone(),
@@ -50,7 +83,7 @@ pub fn moves<'a>(entries: impl Iterator<Item = &'a Entry>, began: Time) -> Vec<P
                 }));
             }
             Event::MoveEnded(end) => {
-                let Some(slot) = by_uid.get(&end.uid).map(|index| &mut moves[*index]) else { continue };
+                let Some(slot) = self.open.remove(&end.uid).map(|index| &mut self.moves[index]) else { return };
                 slot.take_if(|_| end.withdrawn);
                 if let Some(made) = slot {
                     (made.end_seconds, made.availability) = (Some(seconds), end.lowest.or(made.availability));
@@ -60,5 +93,10 @@ pub fn moves<'a>(entries: impl Iterator<Item = &'a Entry>, began: Time) -> Vec<P
             _ => {}
         }
     }
-    moves.into_iter().flatten().collect()
+
+    /// Unlike `flatten`, `filter_map` works in place.
+    #[allow(clippy::filter_map_identity)]
+    pub fn into_moves(self) -> Vec<PlannedMove> {
+        self.moves.into_iter().filter_map(|made| made).collect()
+    }
 }

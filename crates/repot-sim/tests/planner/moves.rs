@@ -213,3 +213,14 @@ fn the_operators_own_pods_move_last_and_alone() {
     assert_eq!((driver.checker().stops, driver.most_in_flight()), (5, 1));
     driver.ends(Phase::Done);
 }
+
+#[test]
+fn a_pool_with_room_to_spare_holds_no_move_back_for_the_sake_of_pickier_pods() {
+    let zones = ["a", "b", "c"].repeat(4);
+    let mut sketch = Sketch::default().pool(OLD, &zones, 4).pool(NEW, &zones, 16);
+    sketch = sketch.app(App::stateful("store", 3).disks_tied_to(ZONE).apart_by(HOSTNAME).cpu(100).max_unavailable(1));
+    sketch = sketch.app(App::deployment("web", 120).cpu(100).max_unavailable(119));
+    (sketch.spec.max_parallel, sketch.spec.max_starts_per_node) = (Some(200), Some(100));
+    let at_once = plan(&sketch).moves.iter().filter(|made| made.start_seconds == 0).count();
+    assert_eq!(at_once, 120);
+}

@@ -418,3 +418,15 @@ fn an_update_in_place_waits_if_the_moves_have_brought_a_quorum_to_its_pool() {
     driver.waits_for(Reason::QuorumInPlace);
     assert_eq!(driver.cluster.provider.pools["workers"].version.as_deref(), Some("1.33"));
 }
+
+#[test]
+fn a_successor_reports_no_progress_before_it_has_read_the_pools() {
+    let mut driver = begin_with(&store(), Faults { latency: Span::millis(500), ..Faults::default() });
+    driver.until(|driver| driver.checker().stops == 1 && driver.status(RUN).phase == Phase::Moving);
+    driver.crash();
+    driver.until(|driver| {
+        let status = driver.status(RUN);
+        assert!(status.phase == Phase::Moving && status.progress.ends_with("/7"), "{status:#?}");
+        driver.checker().stops == 5
+    });
+}

@@ -84,10 +84,10 @@ async fn cost_of_an_event(testbed: &Testbed, operator: &Running) -> f64 {
     testbed.apply(tools::blue_to_green(json!({"canary": {"namespace": "kube-public"}}))).await;
     testbed.wait_for("the run to wait", async || testbed.get(RUN).await["status"]["phase"] == "AwaitingApproval").await;
     let pods = testbed.list("/api/v1/namespaces/default/pods?limit=500").await;
-    let cpu = operator.cpu_seconds();
+    let (cpu, batch) = (operator.cpu_seconds(), fastrand::u32(..));
     for (number, pod) in pods.iter().cycle().take(EVENTS).enumerate() {
         let path = format!("/api/v1/namespaces/default/pods/{}", pod["metadata"]["name"].as_str().unwrap());
-        testbed.patch(&path, json!({"metadata": {"labels": {"event": format!("{}-{number}", pods.len())}}})).await;
+        testbed.patch(&path, json!({"metadata": {"labels": {"event": format!("{batch}-{number}")}}})).await;
     }
     let cost = (operator.cpu_seconds() - cpu) / EVENTS as f64;
     testbed.delete(RUN).await;

@@ -124,6 +124,10 @@ impl Run {
             if is_still_done && start::finds_nothing(&rehearsal) {
                 return Ok(None);
             }
+            // Its driver was killed between the journal's last entry and the last status.
+            if rehearsal.follows_an_end && start.goes_on() {
+                return Ok(Some(None));
+            }
             let run = NodeMigration::new(&name, spec.clone());
             output::text(&format!("{}\n", PlanText::new(&self.source, &run, &rehearsal)))?;
             if !rehearsal.resumes {

@@ -33,6 +33,9 @@ use Fault::*;
 const ALL: [Fault; 10] =
     [Kills, LostReplies, Refusals, Watches, FrozenLeader, Edit, Deletion, OldNodeDies, NewNodeDies, Revert];
 
+/// A TiDB member stops only after some thirty calls in a row have succeeded, so bad weather has to end.
+const LONGEST_STORM: usize = 150;
+
 #[tokio::test]
 async fn a_plain_migration_keeps_its_invariants() {
     sweep(Kind::Plain).await;
@@ -109,6 +112,9 @@ impl Scene {
             let writes = self.proxy.writes();
             testbed.wait_for("a write or the end", async || self.proxy.writes() > writes || run.has_exited()).await;
             assert!(writes < 2000, "it gets nowhere: {}", run.said());
+            if self.proxy.faults() > LONGEST_STORM {
+                self.proxy.set(Weather::default());
+            }
         }
         assert!(self.proxy.faults() > 0);
         run

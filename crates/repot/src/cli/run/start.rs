@@ -35,7 +35,7 @@ impl Start {
     pub fn of(world: &World, name: &Name, given: Option<&NodeMigration>) -> Result<Option<Self>, Failure> {
         let (spec, way) = match (given, world.migration(name).cloned()) {
             (None, None) => return Err(no_such_run(name, world.migrations())),
-            (None, Some(stored)) if has_ended(&stored) => return Ok(None),
+            (None, Some(stored)) if runs::is_over(&stored) => return Ok(None),
             (None, Some(stored)) => {
                 let unusable = |why| Failure::Invalid(format!("the stored run {name} cannot be used: {why}"));
                 (stored.spec.clone().map_err(unusable)?, Way::Keep(stored))
@@ -47,6 +47,10 @@ impl Start {
             (Some(given), earlier) => (given.spec.clone(), Way::Create(Box::new(given.clone()), earlier)),
         };
         Ok(Some(Self { name: name.clone(), spec, resumes: false, way }))
+    }
+
+    pub fn goes_on(&self) -> bool {
+        !matches!(self.way, Way::Create(..))
     }
 
     /// Whether it would replace a finished run between the same pools, whose old nodes are all still fenced.
@@ -97,7 +101,8 @@ pub(super) fn finds_nothing(rehearsal: &Rehearsal) -> bool {
 fn goes_on(stored: &Migration, given: &NodeMigrationSpec) -> Result<bool, Failure> {
     let pools = stored.spec.as_ref().map_or(&given.pools, |spec| &spec.pools);
     if has_ended(stored) {
-        return Ok(given.rollback && stored.status.phase == Phase::Done && *pools == given.pools);
+        // One that is still held needs a driver to take its finalizer off.
+        return Ok((given.rollback || stored.is_held) && stored.status.phase == Phase::Done && *pools == given.pools);
     }
     // Only a blocked run is known not to have started: any other may be ahead of its status.
     if *pools == given.pools || stored.status.phase == Phase::Blocked && stored.status.started_at.is_none() {

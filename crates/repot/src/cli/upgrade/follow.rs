@@ -6,6 +6,8 @@ use futures::StreamExt;
 use kube::runtime::watcher::Event;
 use repot_api::upgrade::{StepState, UpgradePhase};
 use repot_api::{Name, ObjectRef, Reason, Span};
+use repot_core::graph::child_name;
+use serde_json::json;
 
 use super::words;
 use crate::api::Api;
@@ -14,6 +16,7 @@ use crate::cli::{Failure, output, program, progress};
 use crate::controller::{Controller, Role};
 use crate::lease::{self, Lease};
 use crate::observe::Observer;
+use crate::runs;
 use crate::telemetry::Telemetry;
 use crate::upgrade::store::{self, Stored};
 
@@ -100,7 +103,7 @@ pub async fn see_through(
     timeout: Option<Span>,
     telemetry: Telemetry,
 ) -> Result<Stored, Failure> {
-    let (name, halt, mut narrator) = (stored.name.clone(), halt(timeout)?, Narrator::default());
+    let (name, mut halt, mut narrator) = (stored.name.clone(), std::pin::pin!(halt(timeout)?), Narrator::default());
     let mut controller =
         Controller::new(api.clone(), observer, lease, Role { telemetry: telemetry.clone(), ..Role::default() });
     controller.drive_upgrade(&name);
@@ -119,9 +122,15 @@ pub async fn see_through(
     };
     let ending = tokio::select! {
         result = follow(&api, &mut stored, Stored::is_over, show) => Ok(result),
-        halt = halt => Err(halt),
+        halt = &mut halt => Err(halt),
         never = engine => never,
     };
+    if matches!(ending, Ok(Err(_))) {
+        tokio::select! {
+            () = abort_children(&api, &mut controller, &stored) => {}
+            _ = halt => {}
+        }
+    }
     controller.stop().await;
     telemetry.flush().await;
     let (repot, status) = (program(), stored.status.clone().unwrap_or_default());
@@ -135,6 +144,25 @@ pub async fn see_through(
             Err(Failure::Blocked(format!("Out of time. {next}")))
         }
         Err(_) => Err(Failure::Blocked(format!("Interrupted. {next}"))),
+    }
+}
+
+/// Nobody else would take back what the children of a deleted Upgrade have done.
+async fn abort_children(api: &Api, controller: &mut Controller, deleted: &Stored) {
+    let names = deleted.steps().iter().map(|step| child_name(&deleted.name, &step.name));
+    let children: Vec<Name> = names.filter(|name| controller.world().migration(name).is_some()).collect();
+    for name in &children {
+        // If this fails, the garbage collector's deletion of the child has the same effect later.
+        if let Ok(Some(child)) = runs::find(api, name).await
+            && child.object["metadata"]["ownerReferences"][0]["uid"] == *deleted.uid
+            && !runs::has_ended(&child.run)
+        {
+            output::note(format!("The upgrade was deleted, so its run {name} is aborted."));
+            let _ = runs::steer(api, &child.run, json!({"abort": true})).await;
+        }
+    }
+    while children.iter().any(|name| controller.live_status(name).is_some_and(|status| !status.phase.has_ended())) {
+        controller.turn().await;
     }
 }
 

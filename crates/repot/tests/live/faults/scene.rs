@@ -106,7 +106,7 @@ impl Scene {
     /// The run ends, with every pod on a new node and nothing of repot's anywhere else.
     pub async fn finish(&self, run: Repot<'_>) {
         run.exits(0).await;
-        self.assert_unharmed().await;
+        self.assert_unharmed(0).await;
         for (app, replicas, _) in &self.apps {
             self.stage.testbed.wait_serving(app, *replicas).await;
             let lives = self.stage.testbed.lives(app);
@@ -125,14 +125,15 @@ impl Scene {
         for (app, replicas, _) in &self.apps {
             self.stage.testbed.wait_serving(app, *replicas).await;
         }
-        self.assert_unharmed().await;
+        self.assert_unharmed(1).await;
         assert!(self.stage.stops(self.store) < 3);
         if let Some((gke, _, before)) = &self.cloud {
             assert_eq!(&gke.pools()["blue"], before);
         }
     }
 
-    async fn assert_unharmed(&self) {
+    /// An undo may shed the spare that was started for the singleton.
+    async fn assert_unharmed(&self, shed_spares: usize) {
         let (testbed, death) = (&self.stage.testbed, self.death.borrow().clone());
         let is_fates = |life: &Life, stopped: Instant| {
             death.as_ref().is_some_and(|(_, at)| {
@@ -146,7 +147,7 @@ impl Scene {
             let serving = |at: Instant| lives.iter().filter(|life| life.serves_at(at)).count();
             assert!(stops.iter().all(|(_, at)| serving(*at) >= *floor), "a stop broke the budget: {lives:#?}");
             assert!(death.is_some() || testbed.least_serving(app, self.stage.since) >= *floor, "{lives:#?}");
-            let extras = if app.ends_with("tidb") { 2 } else { 0 };
+            let extras = if app.ends_with("tidb") { 2 } else { shed_spares * usize::from(*replicas == 1) };
             let on_new = stops.iter().filter(|(life, _)| Self::is_new(&life.node)).count();
             assert!(on_new <= extras && stops.len() - on_new <= *replicas, "a pod moved twice: {lives:#?}");
         }
