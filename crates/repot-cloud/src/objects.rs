@@ -71,7 +71,7 @@ impl Node {
 }
 
 /// Text as one segment of a path, or one value of a query.
-pub(crate) fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 

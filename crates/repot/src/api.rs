@@ -9,7 +9,6 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request, Response};
 use http_body_util::BodyExt;
 use kube::client::Body;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use repot_api::Name;
 use repot_api::cloud::SecretKey;
 use repot_core::model::{Key, Kind};
@@ -290,8 +289,7 @@ async fn text(body: Body) -> Result<String, CallError> {
 
 /// Text as one segment of a path or one value of a query.
 pub fn escaped(text: &str) -> impl Display {
-    const SPECIAL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-    utf8_percent_encode(text, SPECIAL)
+    repot_cloud::escape(text)
 }
 
 pub fn group_path(api_version: &str) -> String {

@@ -9,7 +9,7 @@ mod pd;
 mod transport;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use exchange::{Answer, Call, Fault};
@@ -17,6 +17,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use repot_api::tidb::Component;
 use repot_api::{Name, ObjectRef};
+use repot_cloud::locked;
 use repot_core::tidb::Endpoint;
 use tokio::time::{Instant, sleep, timeout_at};
 use transport::Transport;
@@ -72,11 +73,6 @@ impl Client {
         locked(&self.spokesmen).insert(key, endpoint.pod.uid.clone());
         Ok((endpoint, answer))
     }
-}
-
-/// What these locks guard is whole between any two statements.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 async fn by<T>(deadline: Instant, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {

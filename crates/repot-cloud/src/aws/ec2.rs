@@ -1,14 +1,12 @@
 //! The wire forms of EC2 and SSM, and what they say of instance types and subnets.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use repot_core::model::Quantity;
 use serde_json::{Value, json};
 
 use super::Aws;
 use super::failure::{Failure, unless};
-use crate::CloudError;
+use crate::{CloudError, escape};
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 /// A launch template, the deepest reply, has about ten levels.
 const DEEPEST: usize = 32;
 
@@ -74,8 +72,7 @@ impl Aws {
     ) -> Result<Element, Failure> {
         let mut form = format!("Action={action}&Version={version}");
         for (key, value) in parameters {
-            let [key, value] = [key.as_ref(), value.as_ref()].map(|text| utf8_percent_encode(text, ESCAPED));
-            form += &format!("&{key}={value}");
+            form += &format!("&{}={}", escape(key.as_ref()), escape(value.as_ref()));
         }
         let call = format!("{service}:{action}");
         self.post(service, &[("content-type", "application/x-www-form-urlencoded")], form, |response| {

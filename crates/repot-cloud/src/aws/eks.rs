@@ -17,8 +17,9 @@ use repot_core::cloud::{Design, Order, Pool};
 use serde::{Deserialize, Serialize};
 
 use super::failure::{Called, Failure, unless};
-use super::templates::{Copying, Templates, locked};
+use super::templates::{Copying, Templates};
 use super::{Aws, scaling, tags};
+use crate::locked;
 use crate::{CloudError, Progress, Provider, Reply};
 
 const NOT_FOUND: [&str; 1] = ["ResourceNotFoundException"];

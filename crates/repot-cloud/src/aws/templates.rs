@@ -1,7 +1,7 @@
 //! Launch templates: reading them, copying them for a clone, and deleting those that nothing uses.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use repot_api::{Labels, Name};
@@ -15,7 +15,7 @@ use super::failure::{Called, Failure, unless};
 use super::labels::{Renaming, label_value};
 use super::tags::{self, Tags};
 use super::{Aws, scaling, user_data};
-use crate::CloudError;
+use crate::{CloudError, locked};
 
 /// On a copy, the pool that it is for. A copy whose pool was never made is found by it.
 const POOL_TAG: &str = "repot.dev/pool";
@@ -63,10 +63,6 @@ pub(super) struct Templates {
     aws: Aws,
     /// Pools are described twice a second, and EC2's rate limit is the whole account's.
     glances: Mutex<BTreeMap<Reference, (Instant, Glance)>>,
-}
-
-pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Reference {

@@ -1,11 +1,9 @@
 //! The process in one member's pod: it joins its database, and serves its API for as long as the model has it running.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures::future::BoxFuture;
 use http::StatusCode;
 use kube::ResourceExt;
 use repot_api::tidb::Component::{self, *};
@@ -22,6 +20,7 @@ use super::face;
 use super::host::{Host, now};
 use crate::authority::Clients;
 use crate::network::http::read_request;
+use crate::program::Supervised;
 use crate::{Application, Container, Sandbox, Vitals};
 
 /// Under operator v1.
@@ -57,29 +56,7 @@ impl Application for Runtime {
         listener.set_nonblocking(true)?;
         let (address, (stop, told)) = (listener.local_addr()?, watch::channel(false));
         self.0.tasks.spawn(run(self.0.clone(), sandbox, TcpListener::from_std(listener)?, told));
-        Ok(Box::new(Handle { port, address, stop }))
-    }
-}
-
-struct Handle {
-    port: u16,
-    address: SocketAddr,
-    stop: watch::Sender<bool>,
-}
-
-impl Container for Handle {
-    fn ports(&self) -> Vec<u16> {
-        vec![self.port]
-    }
-
-    fn backend(&self, port: u16) -> Option<SocketAddr> {
-        (port == self.port).then_some(self.address)
-    }
-
-    fn stop(&self) -> BoxFuture<'_, ()> {
-        self.stop.send_replace(true);
-        // The process drops its end of the channel as it ends.
-        Box::pin(self.stop.closed())
+        Ok(Box::new(Supervised { port, address, stop }))
     }
 }
 

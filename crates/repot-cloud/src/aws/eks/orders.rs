@@ -9,7 +9,7 @@ use crate::aws::design::{capacity, gone, read, zone_of};
 use crate::aws::failure::{Called, Failure, unless};
 use crate::aws::scaling::{self, Settings};
 use crate::aws::tags;
-use crate::aws::templates::locked;
+use crate::locked;
 use crate::{CloudError, Progress};
 
 /// The group or its cluster is busy, or a group of that name has just appeared.

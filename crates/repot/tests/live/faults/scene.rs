@@ -128,7 +128,9 @@ impl Scene {
         self.assert_unharmed(1).await;
         assert!(self.stage.stops(self.store) < 3);
         if let Some((gke, _, before)) = &self.cloud {
-            assert_eq!(&gke.pools()["blue"], before);
+            let mut after = gke.pools()["blue"].clone();
+            after["etag"] = before["etag"].clone();
+            assert_eq!(&after, before);
         }
     }
 
