@@ -9,8 +9,8 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request, Response};
 use http_body_util::BodyExt;
 use kube::client::Body;
-use repot_api::Name;
 use repot_api::cloud::SecretKey;
+use repot_api::{API_VERSION, Name};
 use repot_core::model::{Key, Kind};
 use repot_core::prose::excerpt;
 use serde::Deserialize;
@@ -18,13 +18,14 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::cluster::{Cluster, ClusterError};
+use crate::cluster::{Cluster, ClusterError, definitions};
 
 /// Well under the ten seconds for which the planner fears that an unanswered write may yet land.
 const PATIENCE: Duration = Duration::from_secs(6);
 /// The server gives a write up before the client does.
 const SERVER_PATIENCE: &str = "timeout=5s";
 const PAGE_SIZE: usize = 500;
+const APPLY: &str = "application/apply-patch+yaml";
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum CallError {
@@ -184,17 +185,38 @@ impl Api {
             Verb::StrictCreate | Verb::StrictMergePatch => "&fieldManager=repot&fieldValidation=Strict",
             _ => "&fieldManager=repot",
         };
-        let request = Request::builder().method(method).uri(format!("{path}?{SERVER_PATIENCE}{options}"));
-        let request = request.header(CONTENT_TYPE, format).header(ACCEPT, "application/json");
-        let request = request.body(Body::from(body.to_string().into_bytes()));
-        within(PATIENCE, async { text(accepted(self.send(request).await?).await?).await }).await
+        let call = async |method: Method, format: &str, path: &str, body: &Value| {
+            let request = Request::builder().method(method).uri(format!("{path}?{SERVER_PATIENCE}{options}"));
+            let request = request.header(CONTENT_TYPE, format).header(ACCEPT, "application/json");
+            let request = request.body(Body::from(body.to_string().into_bytes()));
+            within(PATIENCE, async { text(accepted(self.send(request).await?).await?).await }).await
+        };
+        if method == Method::POST
+            && let Some((path, object)) = self.creating_apply(path, body)
+        {
+            match call(Method::PATCH, APPLY, &path, &object).await {
+                Err(error) if error.code().is_some_and(|code| code != 409) => {}
+                result => return result,
+            }
+        }
+        call(method, format, path, body).await
+    }
+
+    /// What stands in for a POST that the server would hold back. No stored object has the version 1, so it can
+    /// only create.
+    fn creating_apply(&self, collection: &str, object: &Value) -> Option<(String, Value)> {
+        self.0.defined_at.get().filter(|at| at.elapsed() < Duration::from(definitions::NEW_FOR))?;
+        let name = object["metadata"]["name"].as_str().filter(|_| object["apiVersion"] == API_VERSION)?;
+        let mut object = object.clone();
+        object["metadata"]["resourceVersion"] = "1".into();
+        Some((format!("{collection}/{}", escaped(name)), object))
     }
 
     /// Server-side apply. A large definition takes the server many seconds.
     pub async fn apply(&self, path: &str, object: &Value, manner: Manner) -> Result<Value, CallError> {
         let dry_run = if manner.dry_run { "&dryRun=All" } else { "" };
         let request = Request::patch(format!("{path}?fieldManager=repot&force={}{dry_run}", manner.force));
-        let request = request.header(CONTENT_TYPE, "application/apply-patch+yaml").header(ACCEPT, "application/json");
+        let request = request.header(CONTENT_TYPE, APPLY).header(ACCEPT, "application/json");
         let request = request.body(Body::from(object.to_string().into_bytes()));
         parse(&within(self.0.request_timeout, async { text(accepted(self.send(request).await?).await?).await }).await?)
     }

@@ -8,8 +8,8 @@ mod error;
 mod list;
 mod remote;
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 pub use catalogue::Catalogue;
 pub use config::Options;
@@ -39,6 +39,8 @@ pub struct Cluster {
     pub server_version: String,
     /// For a workload cluster, the one that holds repot's resources and the Secret that names this one.
     pub managed_by: Option<(Arc<Cluster>, SecretKey)>,
+    /// When this process found that repot's definitions had only just been established.
+    pub defined_at: Arc<OnceLock<Instant>>,
 }
 
 impl Cluster {
@@ -52,8 +54,16 @@ impl Cluster {
         let address = config::address(&config.cluster_url);
         let client = Client::try_from(config).map_err(|error| ClusterError::of_setup(&address, &error))?;
         let request_timeout = timeout.unwrap_or(GREETING_TIMEOUT);
-        let cluster =
-            Self { client, address, context, inside, request_timeout, server_version: String::new(), managed_by: None };
+        let cluster = Self {
+            client,
+            address,
+            context,
+            inside,
+            request_timeout,
+            server_version: String::new(),
+            managed_by: None,
+            defined_at: Arc::default(),
+        };
         let server_version = cluster.ask_version().await?;
         Ok(Self { server_version, request_timeout: timeout.unwrap_or(REQUEST_TIMEOUT), ..cluster })
     }

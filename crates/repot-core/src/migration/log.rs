@@ -13,6 +13,8 @@ use crate::protocol::{Action, Outcome, Page};
 
 /// Nothing waits for the end of a move to be recorded, so it rides with the next intent if one comes soon.
 const BATCHING: Span = Span::seconds(3);
+/// A page this long is not added to: each write sends it whole, and the API server's work grows with it.
+const LONG_ENOUGH: usize = 24;
 
 #[derive(Debug, Default)]
 pub(super) struct Record {
@@ -172,7 +174,7 @@ impl Log {
         if due > out.now || !self.write.begin(None, out.now) {
             return out.wake(self.write.next_try().map(|retry| retry.max(due)));
         }
-        if self.tail.spec.entries.len() >= PAGE_ENTRIES {
+        if self.tail.spec.entries.len() >= LONG_ENOUGH {
             self.tail = blank_page(&self.tail.spec.run, self.tail.spec.number + 1);
         }
         let mut page = self.tail.clone();
@@ -194,7 +196,7 @@ impl Log {
                 self.write = Write::default();
                 let stored: Vec<Entry> =
                     self.queue.drain(..page.spec.entries.len() - self.tail.spec.entries.len()).collect();
-                self.tail = match page.spec.entries.len() < PAGE_ENTRIES {
+                self.tail = match page.spec.entries.len() < LONG_ENOUGH {
                     true => Page { spec: page.spec.clone(), resource_version: Some(version.clone()) },
                     false => blank_page(&page.spec.run, page.spec.number + 1),
                 };

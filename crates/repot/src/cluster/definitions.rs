@@ -5,13 +5,16 @@ use std::time::Duration;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Definition;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use repot_api::{SCHEMA_REVISION, SCHEMA_REVISION_KEY};
+use repot_api::{SCHEMA_REVISION, SCHEMA_REVISION_KEY, Span, Time};
 use tokio::time::{Instant, sleep};
 
 use super::{Cluster, ClusterError};
+use crate::clock;
 
 const FIELD_MANAGER: &str = "repot";
 const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(60);
+/// While a definition is this new, the API server holds each POST of its objects back for as long again.
+pub const NEW_FOR: Span = Span::seconds(2);
 
 /// How a definition in the cluster compares with this program's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,7 +88,13 @@ async fn await_established(cluster: &Cluster, name: &str) -> Result<(), ClusterE
         let find = |kind: &str, status: &str| conditions.iter().find(|c| c.type_ == kind && c.status == status);
         let cause = match find("Terminating", "True").or(find("NamesAccepted", "False")) {
             Some(trouble) => trouble.message.clone().unwrap_or_else(|| trouble.type_.clone()),
-            None if find("Established", "True").is_some() => return Ok(()),
+            None if let Some(established) = find("Established", "True") => {
+                let since = established.last_transition_time.as_ref().map(|since| Time(since.0.as_millisecond()));
+                if since.is_some_and(|since| clock::now() - since < NEW_FOR) {
+                    cluster.defined_at.get_or_init(std::time::Instant::now);
+                }
+                return Ok(());
+            }
             None if Instant::now() >= deadline => "it is not Established after a minute".into(),
             None => {
                 sleep(Duration::from_millis(50)).await;

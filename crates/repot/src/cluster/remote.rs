@@ -101,6 +101,7 @@ impl Cluster {
             request_timeout: self.request_timeout,
             server_version: String::new(),
             managed_by: Some((self.clone(), key.clone())),
+            defined_at: Arc::default(),
         })
     }
 

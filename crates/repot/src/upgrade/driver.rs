@@ -30,6 +30,9 @@ struct Kept {
     action: Box<dyn Action>,
 }
 
+/// With the time at which it ended, which may be a whole write of the status before it is heard.
+type Look = (Name, Call, Report, Kept, Time);
+
 #[derive(Debug, thiserror::Error)]
 enum Setback {
     #[error(transparent)]
@@ -57,7 +60,7 @@ struct Driver {
     graph: Result<Arc<Graph>, String>,
     scheduler: Scheduler,
     resting: BTreeMap<Name, Kept>,
-    looks: JoinSet<(Name, Call, Report, Kept)>,
+    looks: JoinSet<Look>,
 }
 
 /// `changes` tells of each new generation. It returns when the Upgrade is gone.
@@ -186,21 +189,23 @@ impl Driver {
             let kept = self.resting.remove(&step.name).filter(|kept| kept.start == start);
             let (name, mut kept) =
                 (step.name.clone(), kept.unwrap_or_else(|| Kept { start, action: action::of(step) }));
-            let (context, sites) = (self.context(&graph, call.step, call.started), self.sites.clone());
+            let (context, sites, clock) =
+                (self.context(&graph, call.step, call.started), self.sites.clone(), self.clock);
             self.looks.spawn(async move {
                 let report = look(&mut *kept.action, call.order, context, &sites).await;
-                (name, call, report, kept)
+                (name, call, report, kept, clock.now())
             });
         }
         wake
     }
 
-    fn collect(&mut self, first: Result<(Name, Call, Report, Kept), tokio::task::JoinError>) {
+    fn collect(&mut self, first: Result<Look, tokio::task::JoinError>) {
         let mut next = Some(first);
         while let Some(look) = next {
             // No look is cancelled while its set is read, so an error is a panic.
-            let (name, call, report, kept) = look.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-            self.scheduler.report(&name, &call, report, self.clock.now());
+            let (name, call, report, kept, ended) =
+                look.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+            self.scheduler.report(&name, &call, report, ended);
             self.resting.insert(name, kept);
             next = self.looks.try_join_next();
         }

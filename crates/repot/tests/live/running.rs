@@ -1,5 +1,11 @@
 //! `repot run` from start to end.
 
+use std::sync::Arc;
+use std::time::Instant;
+
+use repot::api::{Api, Verb};
+use repot::cluster::{Cluster, Options, definitions};
+use repot_api::migration::{NodeMigration, NodeMigrationSpec};
 use repot_testbed::{Illness, NodeSpec, Testbed, Workload, pdb_min_available};
 use serde_json::{Value, json};
 
@@ -166,4 +172,25 @@ async fn placeholders_are_admitted_where_pods_are_restricted_and_go_before_the_f
     assert_eq!(placeholders().await, Vec::<Value>::new());
     run.exits(0).await;
     stage.assert_arrived("db", "green", 1);
+}
+
+#[tokio::test]
+async fn a_run_that_is_stored_just_after_its_definition_cannot_overwrite_another() {
+    let testbed = Testbed::start().await;
+    let options = Options { kubeconfig: Some(testbed.kubeconfig().into()), ..Options::default() };
+    let api = Api::new(Cluster::connect(&options).await.unwrap());
+    definitions::install(api.cluster()).await.unwrap();
+    for paused in [true, true, false] {
+        let mut spec = NodeMigrationSpec::between("pool=blue".parse().unwrap(), "pool=green".parse().unwrap());
+        spec.paused = paused;
+        let just_defined = Arc::new(Instant::now().into());
+        let api = Api::new(Cluster { defined_at: just_defined, ..api.cluster().clone() });
+        let _ = api.write(Verb::StrictCreate, RUNS, &json!(NodeMigration::new("move", spec))).await;
+    }
+    let stored = testbed.get(&format!("{RUNS}/move")).await;
+    assert_eq!((&stored["spec"]["paused"], &stored["metadata"]["generation"]), (&json!(true), &json!(1)));
+    let calls = || testbed.tool_calls().into_iter().filter(|call| call.resource == "nodemigrations");
+    testbed.wait_for("the audit log", async || calls().count() >= 3).await;
+    let patch = |code| ("patch".to_owned(), code);
+    assert_eq!(calls().map(|call| (call.verb, call.code)).collect::<Vec<_>>(), [201, 409, 409].map(patch));
 }

@@ -76,6 +76,7 @@ impl Script {
             request_timeout,
             server_version,
             managed_by: None,
+            defined_at: Default::default(),
         }))
     }
 
