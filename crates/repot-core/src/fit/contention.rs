@@ -38,7 +38,11 @@ impl Ledger {
             true => self.crowder_of(mover).map(|rival| (rival, mover.berth)),
             false => self.victim_in(*class, mover, &protected).map(|victim| (victim, victim.berth)),
         });
-        let (other, berth) = over_room.or_else(|| self.clash(world, mover, &protected))?;
+        let skew = || {
+            let peer = self.skewing_peer(world, &mover.want, &self.berths[mover.berth?].node)?;
+            Some((self.holds.get(&peer)?, mover.berth))
+        };
+        let (other, berth) = over_room.or_else(|| self.clash(world, mover, &protected)).or_else(skew)?;
         Some(Contest {
             other: other.want.pod.clone(),
             node: self.berths[berth?].node.name.clone(),

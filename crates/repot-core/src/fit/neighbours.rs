@@ -7,7 +7,7 @@ use std::sync::Arc;
 use repot_api::{Labels, Name, Selector};
 use rustc_hash::FxHashMap;
 
-use super::{Ledger, Misfit};
+use super::{Ledger, Misfit, Want};
 use crate::model::{HOSTNAME, Node, NodeRules, Pod, PodSpec, PodTerm, Spread, TEMPLATE_HASH, ZONE};
 use crate::world::World;
 
@@ -134,6 +134,14 @@ impl Ledger {
         });
         neighbours
     }
+
+    /// The UID of a move under way that must land before the pod stops. Otherwise one of the two replacements could
+    /// keep to a spread only once the other is bound, and an ordered StatefulSet may not even create that other.
+    pub(super) fn skewing_peer(&self, world: &World, want: &Want, landing: &Node) -> Option<Name> {
+        let (incoming, spec) = (&*want.pod, &*want.spec);
+        let survey = Survey { ledger: self, world, incoming, spec, beside: false, view: View::Present };
+        spec.spread.iter().filter(|_| !want.beside).find_map(|spread| survey.skewing_peer(spread, landing))
+    }
 }
 
 impl<'a> Survey<'a> {
@@ -233,6 +241,30 @@ impl<'a> Survey<'a> {
             .iter()
             .map(|term| (term.topology_key.clone(), (!first_of_its_kind).then(|| domains(&term.topology_key))))
             .collect()
+    }
+
+    fn skewing_peer(&self, spread: &Spread, landing: &'a Node) -> Option<Name> {
+        let (namespace, selector) = (&self.incoming.key.namespace, spread.selector.as_ref()?);
+        let ghosts = self.ledger.ghosts.matching(namespace, selector).filter_map(|pod| self.locate_ghost(pod));
+        let ghosts: Vec<Occupant> = ghosts.collect();
+        let peer = ghosts.iter().map(|ghost| &ghost.pod.uid).min()?;
+        let tally = |nodes: &mut dyn Iterator<Item = &'a Node>| {
+            let mut counts = BTreeMap::<&Name, u32>::new();
+            let domains = nodes.filter_map(|node| spread_domain(self.spec, spread, node));
+            domains.for_each(|domain| *counts.entry(domain).or_default() += 1);
+            counts
+        };
+        let staying = self.world.pods().matching(namespace, selector).filter(|pod| !pod.terminating);
+        let bound = tally(&mut staying.filter_map(|pod| Some(self.locate(pod)?.node)));
+        let domains = self.ledger.domains.count(self.world, self.spec, spread);
+        let is_skewed = |(domain, coming): (&&Name, &u32)| {
+            let others = bound.iter().filter(|(other, _)| *other != domain).map(|(_, count)| *count);
+            let least = if others.clone().count() + 1 < domains { Some(0) } else { others.min() };
+            let total = bound.get(domain).unwrap_or(&0) + coming;
+            least.is_some_and(|least| total > least.saturating_add(spread.max_skew))
+        };
+        let coming = tally(&mut ghosts.iter().map(|ghost| ghost.node).chain([landing]));
+        coming.iter().any(is_skewed).then(|| peer.clone())
     }
 
     fn spread(&self, spread: &Spread) -> (Name, BTreeMap<Name, u32>, u32) {

@@ -320,7 +320,10 @@ fn contested(pod: &Pod, contest: &Contest) -> Finding {
     let Contest { other, node, under_way } = contest;
     let message = match under_way {
         true => {
-            format!("its replacement and that of {}, which is not bound yet, could both be sent to {node}", other.key)
+            format!(
+                "its replacement and that of {}, which is not bound yet, could rule each other out on {node}",
+                other.key
+            )
         }
         false => {
             format!("its replacement could take the place on {node} that {} needs, so that pod goes first", other.key)

@@ -25,7 +25,9 @@ fn for_clear_plans(default: Range<u64>, mut trial: impl FnMut(u64, &Sketch) -> R
     for (seed, sketch) in seeds.clone().map(|seed| (seed, cluster(seed))).filter(|(_, it)| plan(it).blockers.is_empty())
     {
         clear += 1;
-        failures.extend(trial(seed, &sketch).err().map(|why| format!("seed {seed}: {why}")));
+        let failure = trial(seed, &sketch).err().map(|why| format!("seed {seed}: {why}"));
+        // A sweep takes long, and its first finding should not wait for its end.
+        failures.extend(failure.inspect(|failure| println!("{failure}")));
     }
     println!("{clear} of the seeds {seeds:?} have a clear plan");
     assert!(clear * 3 >= seeds.count(), "too few generated clusters can be moved");
@@ -90,6 +92,14 @@ fn a_clear_plan_completes_wherever_the_scheduler_puts_the_pods() {
 #[test]
 fn a_run_completes_through_stale_reads_lost_replies_and_crashes() {
     for_clear_plans(0..150, |seed, sketch| verdict(&mut begin_with(sketch, rough(seed)), Phase::Done));
+}
+
+#[test]
+fn the_seeds_that_a_sweep_has_found_hold() {
+    // Two members of a zone spread stopped together.
+    for seed in [556, 771] {
+        assert_eq!(verdict(&mut begin_with(&cluster(seed), rough(seed)), Phase::Done), Ok(()), "seed {seed}");
+    }
 }
 
 #[test]
