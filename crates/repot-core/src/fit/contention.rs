@@ -22,7 +22,7 @@ pub struct Contest {
 }
 
 impl Ledger {
-    /// A contest that the move of `uid` would enter now. Pods of one class never contend, as they can swap places.
+    /// A contest that the move of `uid` would enter now. Pods of one class seldom contend, as they can swap places.
     /// Pods that are not under way are considered only if `goes_first` holds for them.
     pub fn contest(&mut self, world: &World, uid: &Name, goes_first: &dyn Fn(&Pod) -> bool) -> Option<Contest> {
         let mut pressure = self.classes[self.holds.get(uid)?.class].needs.demand.clone();
@@ -35,7 +35,7 @@ impl Ledger {
             other.class != mover.class && (other.promised || (outranks && goes_first(&other.want.pod)))
         };
         let over_room = scarce.iter().find_map(|class| match *class == mover.class {
-            true => self.crowder_of(mover).map(|rival| (rival, mover.berth)),
+            true => self.crowder_of(mover).map(|rival| (rival, mover.berth)).or_else(|| self.false_twin_of(mover)),
             false => self.victim_in(*class, mover, &protected).map(|victim| (victim, victim.berth)),
         });
         let skew = || {
@@ -97,6 +97,25 @@ impl Ledger {
         let berth = victim.berth.filter(|berth| self.could_be_filled(*berth, victim.class, None))?;
         let mut under_way = self.promised.iter().filter_map(|uid| self.holds.get(uid));
         under_way.find(|rival| rival.class != victim.class && self.may_stray_to(rival, berth))
+    }
+
+    /// A pod under way of the mover's own class that cannot swap places with it, since a spread or an affinity that
+    /// they do not share confines one of them.
+    fn false_twin_of<'a>(&'a self, mover: &'a Hold) -> Option<(&'a Hold, Option<BerthId>)> {
+        let confinement = |hold: &'a Hold| (&hold.want.spec.spread, &hold.want.spec.affinity);
+        let needs = Some(&self.classes[mover.class].needs).filter(|needs| needs.picky)?;
+        let under_way = self.promised.iter().filter_map(|uid| self.holds.get(uid));
+        let twins: Vec<&Hold> =
+            under_way.filter(|it| it.class == mover.class && confinement(it) != confinement(mover)).collect();
+        let endangers = |strays: &[&Hold], victim: &Hold| {
+            let is_confined = !(victim.want.spec.spread.is_empty() && victim.want.spec.affinity.is_empty());
+            victim.berth.filter(|_| is_confined).is_some_and(|berth| {
+                let count = strays.iter().filter(|stray| self.may_stray_to(stray, berth)).count();
+                self.berths[berth].slack.free.fits(&needs.demand) < count as u64
+            })
+        };
+        let ours = twins.first().filter(|_| endangers(&twins, mover)).map(|twin| (*twin, mover.berth));
+        ours.or_else(|| twins.iter().find(|twin| endangers(&[mover], twin)).map(|twin| (*twin, twin.berth)))
     }
 
     /// A pod of the class whose node the mover could help to fill.
