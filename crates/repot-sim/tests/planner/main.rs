@@ -1,6 +1,7 @@
 //! The real planner on the simulated cluster.
 #![allow(clippy::unwrap_used)]
 
+mod backstops;
 mod blockers;
 mod field_reports;
 mod generated;

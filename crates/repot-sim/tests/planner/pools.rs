@@ -430,3 +430,18 @@ fn a_successor_reports_no_progress_before_it_has_read_the_pools() {
         driver.checker().stops == 5
     });
 }
+
+#[test]
+fn a_pool_is_not_deleted_over_a_pod_that_the_run_has_yet_to_hear_of() {
+    for seed in 0..5 {
+        let faults = Faults { seed, watch_lag: Span::seconds(20), latency: Span::millis(500), ..Faults::default() };
+        let mut driver = begin_with(&store(), faults);
+        driver.until(|driver| {
+            let mut entries = driver.cluster.journals.values().flatten().flat_map(|page| &page.spec.entries);
+            entries.any(|entry| matches!(entry.event, repot_api::journal::Event::PoolsDoomed { .. }))
+        });
+        crate::backstops::intrude(&mut driver);
+        driver.run_for(Span::minutes(5));
+        assert!(driver.checker().violations.is_empty() && pools(&driver).contains(&"old-a"), "seed {seed}");
+    }
+}

@@ -4,6 +4,7 @@ use repot_api::journal::Event;
 use repot_api::migration::Phase;
 use repot_api::window::{Calendar, Window};
 use repot_api::{Reason, Span};
+use repot_core::protocol::Verdict;
 use repot_sim::sketch::{App, Sketch};
 
 use crate::trial::*;
@@ -12,7 +13,11 @@ const DAY: Span = Span::minutes(24 * 60);
 
 /// Three moves of ten minutes, one after another, and a daily window that opens in an hour.
 fn with_window_of(minutes: i64) -> Sketch {
-    let mut sketch = Sketch::three_zones().app(App::stateful("db", 3).starts_in(Span::minutes(10)));
+    window_for(App::stateful("db", 3), minutes)
+}
+
+fn window_for(app: App, minutes: i64) -> Sketch {
+    let mut sketch = Sketch::three_zones().app(app.starts_in(Span::minutes(10)));
     let clock = |later: i64| {
         let minute = (sketch.cluster.now.0 / 60_000 + later) % (24 * 60);
         format!("{}:{:02}", minute / 60, minute % 60)
@@ -61,4 +66,14 @@ fn an_abort_does_not_wait_for_a_window() {
     driver.steer(RUN, |spec| spec.abort = true);
     driver.run_for(Span::minutes(1));
     assert!(driver.phase(RUN) == Some(Phase::Aborted) && !driver.node("blue-0").controls.unschedulable);
+}
+
+#[test]
+fn the_last_window_s_health_checks_start_no_move_in_the_next() {
+    let mut driver = begin(&window_for(App::stateful("db", 3).quorum(Span::ZERO), 12));
+    driver.run_for(Span::minutes(180));
+    let moved = driver.pod(&driver.order()[0]);
+    driver.cluster.verdicts.insert(moved.uid.clone(), Verdict::Fail("503".into()));
+    driver.run_for(DAY);
+    assert_eq!(driver.order(), [moved.key.name.as_str()]);
 }

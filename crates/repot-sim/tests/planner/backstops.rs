@@ -1,0 +1,80 @@
+//! The last checks before a write, each in the one race that only it can win.
+
+use repot_api::migration::Phase;
+use repot_api::{Reason, Span};
+use repot_core::model::{Pod, ZONE};
+use repot_sim::Driver;
+use repot_sim::driver::Faults;
+use repot_sim::sketch::{App, NEW, OLD, Sketch};
+
+use crate::trial::*;
+
+fn store() -> Sketch {
+    Sketch::three_zones().app(App::stateful("db", 3).disks_tied_to(ZONE))
+}
+
+/// Runs whose first intent has just been stored.
+fn about_to_stop(watch_lag: Span) -> impl Iterator<Item = Driver> {
+    (0..20).map(move |seed| {
+        let mut driver =
+            begin_with(&store(), Faults { seed, watch_lag, latency: Span::millis(900), ..Faults::default() });
+        driver.until(|driver| !driver.intents().is_empty());
+        driver
+    })
+}
+
+/// A pod that names its node passes any fence.
+pub fn intrude(driver: &mut Driver) {
+    driver.cluster.create_pod(Pod { key: key("intruder"), node: Some("blue-0".into()), ..Pod::default() }, None);
+}
+
+#[test]
+fn a_peer_that_fails_unseen_keeps_the_pod_running() {
+    for mut driver in about_to_stop(Span::seconds(20)) {
+        let peer = driver.pod(if driver.order()[0] == "db-0" { "db-1" } else { "db-0" });
+        driver.cluster.sicken(&peer, None);
+        driver.run_for(Span::seconds(2));
+        assert_eq!(driver.checker().violations, []);
+    }
+}
+
+#[test]
+fn a_landing_that_closes_unseen_keeps_the_pod_running() {
+    for mut driver in about_to_stop(Span::seconds(20)) {
+        let landing = driver.intents()[0].to.clone();
+        driver.cluster.edit_node(&landing, |node| node.controls.unschedulable = true);
+        driver.run_for(Span::seconds(2));
+        assert_eq!(driver.checker().violations, []);
+    }
+}
+
+#[test]
+fn no_pod_stops_while_the_fence_has_a_gap() {
+    for mut driver in about_to_stop(Span::ZERO) {
+        driver.cluster.edit_node(&"blue-1".into(), |node| node.controls = Default::default());
+        driver.until(|driver| driver.checker().stops == 1);
+        assert!(driver.node("blue-1").controls.unschedulable);
+    }
+}
+
+#[test]
+fn a_run_does_not_end_over_a_pod_that_it_has_yet_to_hear_of() {
+    for seed in 0..40 {
+        let mut driver = begin_with(&store(), Faults { seed, watch_lag: Span::seconds(10), ..Faults::default() });
+        let is_released = |driver: &Driver| driver.node("green-0").controls.marks.is_none();
+        driver.until(|driver| driver.pods_in(NEW) == 3 && driver.pods_in(OLD) == 0 && is_released(driver));
+        intrude(&mut driver);
+        driver.run_for(Span::minutes(1));
+        assert_ne!(driver.phase(RUN), Some(Phase::Done), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_replacement_that_lands_on_an_old_node_is_not_moved_again() {
+    let mut driver = begin(&store());
+    driver.until(|driver| driver.cluster.world.pods().all().any(|pod| pod.node.is_none()));
+    let (intent, replacement) = (driver.intents()[0].clone(), driver.pod(&driver.order()[0]));
+    let replacement = driver.cluster.edit_pod(&replacement, |pod| pod.node = Some(intent.from));
+    driver.cluster.sicken(&replacement, Some(Span::seconds(1)));
+    assert_eq!(driver.waits_for(Reason::CameBack).object, intent.pod);
+}
