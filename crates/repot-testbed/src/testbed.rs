@@ -27,7 +27,7 @@ use crate::network::{Network, PodAddresses, egress};
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A control plane takes half a gigabyte, and most of two cores while it starts.
-static SLOTS: Semaphore = Semaphore::const_new(2);
+static SLOTS: Semaphore = Semaphore::const_new(3);
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -47,7 +47,7 @@ pub struct Testbed {
 }
 
 impl Testbed {
-    /// Waits while two other testbeds run in this process, so a test should hold only one.
+    /// Waits while three other testbeds run in this process, so a test should hold only one.
     pub async fn start() -> Self {
         Self::start_with(Options::default()).await
     }
