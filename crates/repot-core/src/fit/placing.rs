@@ -1,6 +1,6 @@
 //! Finding a place for each hold, and making sure of it before its pod is stopped.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use repot_api::Name;
@@ -54,7 +54,7 @@ impl Ledger {
             let alike = !spec.minds_neighbours() && spec.host_ports.is_empty() && neighbours.rivals.is_empty();
             let homeless = match full.get(&class).filter(|_| alike) {
                 Some(known) => Some(known.clone()),
-                None if self.place(world, &uid, &neighbours, &|_| true) => None,
+                None if self.place_promise(world, &uid) || self.place(world, &uid, &neighbours, &|_| true) => None,
                 None => Some(self.explain(world, &uid, &neighbours)),
             };
             progress |= homeless.is_none();
@@ -75,6 +75,11 @@ impl Ledger {
     fn place(&mut self, world: &World, uid: &Name, neighbours: &Neighbours, allowed: &dyn Fn(&Berth) -> bool) -> bool {
         let allowed = |berth: &Berth| allowed(berth) && neighbours.misfit(&berth.node).is_none();
         self.place_in_slack(uid, &allowed) || self.place_by_rearranging(world, uid, &allowed)
+    }
+
+    /// A replacement under way is bound as the cluster is now, not as it will be.
+    fn place_promise(&mut self, world: &World, uid: &Name) -> bool {
+        self.promised.contains(uid) && self.place(world, uid, &self.neighbours_of(world, uid, View::Present), &|_| true)
     }
 
     fn place_in_slack(&mut self, uid: &Name, allowed: &dyn Fn(&Berth) -> bool) -> bool {
@@ -107,13 +112,32 @@ impl Ledger {
     fn make_room(&mut self, world: &World, uid: &Name, berth: BerthId) -> bool {
         let name = self.berths[berth].node.name.clone();
         for other in self.most_constrained_first(self.berths[berth].holds.iter().cloned()).iter().rev() {
-            let neighbours = self.neighbours_of(world, other, View::Future);
+            let view = if self.promised.contains(other) { View::Present } else { View::Future };
+            let neighbours = self.neighbours_of(world, other, view);
             let elsewhere = |berth: &Berth| berth.node.name != name && neighbours.misfit(&berth.node).is_none();
             if self.place_in_slack(other, &elsewhere) && self.place_in_slack(uid, &|berth| berth.node.name == name) {
                 return true;
             }
         }
         false
+    }
+
+    /// The replacement is bound. If that is not where it was expected, it may have closed the landings of its peers.
+    pub fn landed(&mut self, world: &World, uid: &Name, node: &Name) {
+        let Some(hold) = self.holds.get(uid) else { return };
+        let mut peers = BTreeSet::new();
+        if hold.berth.is_none_or(|id| self.berths[id].node.name != *node) {
+            peers = self.neighbours_of(world, uid, View::Present).rivals;
+            let selectors = hold.want.spec.spread.iter().filter_map(|spread| spread.selector.as_ref());
+            let spread = selectors.flat_map(|selector| self.ghosts.matching(&hold.want.pod.key.namespace, selector));
+            peers.extend(spread.map(|ghost| ghost.uid.clone()));
+        }
+        self.release(uid);
+        peers.retain(|peer| self.promised.contains(peer));
+        for peer in peers {
+            // One that finds no other place keeps the one that it has.
+            let _ = self.land(world, &peer, &|_| false);
+        }
     }
 
     /// A node on which the replacement could be bound as the cluster is now, with every other hold honoured.

@@ -239,8 +239,8 @@ impl Visit<'_, '_> {
     /// The ledger keeps the replacement's room until it is bound.
     fn keep_promise(&mut self, uid: &Name, old: Option<&Arc<Pod>>, replacement: Option<usize>) {
         let replacement = replacement.map(|index| self.group.members[index].pod);
-        if replacement.is_some_and(|pod| pod.node.is_some()) {
-            return self.pass.ledger.release(uid);
+        if let Some(node) = replacement.and_then(|pod| pod.node.as_ref()) {
+            return self.pass.ledger.landed(self.pass.world, uid, node);
         }
         if let Some(like) = replacement.or(old).filter(|_| !self.pass.ledger.holds_for(uid)) {
             let pod = Arc::new(Pod { uid: uid.clone(), ..(**like).clone() });

@@ -96,8 +96,9 @@ fn a_run_completes_through_stale_reads_lost_replies_and_crashes() {
 
 #[test]
 fn the_seeds_that_a_sweep_has_found_hold() {
-    // Two members of a zone spread stopped together; a pod of the same size took the last place in a spread's zone.
-    for seed in [556, 771, 2468] {
+    // Two members of a zone spread stopped together; a pod of the same size took the last place in a spread's zone;
+    // a member landed in the zone that was held for its peer.
+    for seed in [556, 771, 2468, 8584] {
         assert_eq!(verdict(&mut begin_with(&cluster(seed), rough(seed)), Phase::Done), Ok(()), "seed {seed}");
     }
 }
