@@ -52,10 +52,9 @@ pub fn read(secret: &Value, key: Option<&str>) -> Result<Kubeconfig, String> {
 pub fn client(file: Kubeconfig) -> Result<(kube::Client, http::Uri), String> {
     let config = kube::Config::try_from(file);
     let mut config = config.map_err(|_| "holds a kubeconfig whose current context or certificates cannot be used")?;
-    config.default_retry = false;
     config.connect_timeout = Some(CONNECT_TIMEOUT);
     let server = config.cluster_url.clone();
-    Ok((config.try_into().map_err(|_| "holds a kubeconfig whose credentials cannot be used")?, server))
+    Ok((crate::kube_client(config).map_err(|_| "holds a kubeconfig whose credentials cannot be used")?, server))
 }
 
 #[cfg(test)]

@@ -48,11 +48,9 @@ impl Cluster {
     pub async fn connect(options: &Options) -> Result<Self, ClusterError> {
         let config::Resolved { mut config, context, inside } = config::resolve(options)?;
         let timeout = options.request_timeout.filter(|timeout| !timeout.is_zero());
-        // The planner paces retries, and must learn of each refusal.
-        config.default_retry = false;
         config.connect_timeout = Some(timeout.unwrap_or(GREETING_TIMEOUT));
         let address = config::address(&config.cluster_url);
-        let client = Client::try_from(config).map_err(|error| ClusterError::of_setup(&address, &error))?;
+        let client = repot_cloud::kube_client(config).map_err(|error| ClusterError::of_setup(&address, &error))?;
         let request_timeout = timeout.unwrap_or(GREETING_TIMEOUT);
         let cluster = Self {
             client,
