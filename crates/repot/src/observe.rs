@@ -41,7 +41,8 @@ pub struct Observer {
     /// When a kind last fell behind or caught up.
     shifted: Instant,
     sightings: mpsc::Receiver<Sighting>,
-    reconnect: watch::Sender<()>,
+    /// How many reconnections were asked for. Any notice on it also wakes the feeds that await their kind.
+    reconnect: watch::Sender<u64>,
     _feeds: JoinSet<()>,
 }
 
@@ -59,7 +60,7 @@ impl Observer {
         world.server_version = Version::parse(&api.cluster().server_version);
         world.target = api.cluster().target().cloned();
         let (sender, sightings) = mpsc::channel(QUEUE);
-        let (reconnect, mut _feeds) = (watch::Sender::new(()), JoinSet::new());
+        let (reconnect, mut _feeds) = (watch::Sender::new(0), JoinSet::new());
         let catalogue = Arc::new(Catalogue::default());
         for &kind in &behind {
             let keeper = if kind.is_repots() { api.home() } else { api.clone() };
@@ -102,10 +103,14 @@ impl Observer {
         Some(ClusterError::Unreadable { what: key.as_kind(*kind).to_string(), problem: error.to_string() })
     }
 
-    /// Reopens every watch from where it was: after a partition a connection may be dead without saying so, and
-    /// after an installation a kind may have appeared.
+    /// Reopens every watch from where it was: after a partition a connection may be dead without saying so.
     pub fn reconnect(&self) {
-        self.reconnect.send_replace(());
+        self.reconnect.send_modify(|count| *count += 1);
+    }
+
+    /// After an installation, a kind may have appeared. The watches that are open stay so.
+    pub fn look_for_kinds(&self) {
+        self.reconnect.send_modify(|_| {});
     }
 
     /// Cancel-safe. Hand the result to [`Self::take`].
@@ -191,7 +196,7 @@ mod tests {
     #[test]
     fn an_object_that_cannot_be_decoded_is_a_blind_spot_until_it_can() {
         let ((world, behind, failing, _feeds), shifted) = (Default::default(), Instant::now());
-        let (sightings, reconnect) = (mpsc::channel(1).1, watch::Sender::new(()));
+        let (sightings, reconnect) = (mpsc::channel(1).1, watch::Sender::new(0));
         let mut observer = Observer { world, behind, failing, shifted, sightings, reconnect, _feeds };
         let mut see = |spec: &str| {
             let json = format!(r#"{{"metadata": {{"name": "blue-1"}}, "spec": {spec}}}"#);

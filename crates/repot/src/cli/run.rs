@@ -80,7 +80,7 @@ impl Run {
         };
         observer.during(install_definitions(api.home().cluster())).await?;
         let stored = start.store(&api).await?;
-        observer.reconnect();
+        observer.look_for_kinds();
         let drive = Drive {
             name: name.clone(),
             stored: Some(stored),

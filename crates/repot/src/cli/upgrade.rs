@@ -92,7 +92,7 @@ pub async fn run(
         return Ok(());
     }
     let stored = input.store(&api, stored.as_ref()).await?;
-    observer.reconnect();
+    observer.look_for_kinds();
     conclude(&see_through(api, observer, lease, stored, command.timeout, telemetry).await?)
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Definition;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
@@ -43,14 +44,11 @@ impl Standing {
 
 /// Applies the definitions that are missing or older, and waits until all are served. Returns how each stood before.
 pub async fn install(cluster: &Cluster) -> Result<Vec<(String, Standing)>, ClusterError> {
-    let mut before = Vec::new();
-    for definition in repot_api::definitions() {
-        before.push((definition.name_any(), apply(cluster, definition).await?));
-    }
-    for (name, _) in &before {
-        await_established(cluster, name).await?;
-    }
-    Ok(before)
+    let one = async |definition: Definition| {
+        let (name, before) = (definition.name_any(), apply(cluster, definition).await?);
+        await_established(cluster, &name).await.map(|()| (name, before))
+    };
+    join_all(repot_api::definitions().into_iter().map(one)).await.into_iter().collect()
 }
 
 fn api(cluster: &Cluster) -> Api<Definition> {

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use http_body_util::BodyExt;
 use kube::client::Body;
 use repot_api::Name;
@@ -43,7 +44,7 @@ pub(super) struct Feed {
     catalogue: Arc<Catalogue>,
     kind: Kind,
     sightings: mpsc::Sender<Sighting>,
-    reconnect: watch::Receiver<()>,
+    reconnect: watch::Receiver<u64>,
     known: HashSet<Key>,
     /// Where a watch resumes. `None` calls for a list.
     version: Option<Name>,
@@ -56,7 +57,7 @@ impl Feed {
         catalogue: Arc<Catalogue>,
         kind: Kind,
         sightings: mpsc::Sender<Sighting>,
-        reconnect: watch::Receiver<()>,
+        reconnect: watch::Receiver<u64>,
     ) -> Self {
         Self { api, catalogue, kind, sightings, reconnect, known: HashSet::new(), version: None, in_step: false }
     }
@@ -83,7 +84,7 @@ impl Feed {
 
     /// One watch, after a list if it needs one. An error without a cause is part of the routine.
     async fn follow(&mut self) -> Result<(), Option<ClusterError>> {
-        self.reconnect.mark_unchanged();
+        let reconnections = *self.reconnect.borrow_and_update();
         if self.version.is_none() {
             match self.list().await {
                 Err(error) if error.withholds(self.kind) && self.known.is_empty() => {
@@ -100,7 +101,7 @@ impl Feed {
             self.pause().await;
             return Ok(());
         };
-        self.watch(&version).await.map_err(|error| {
+        self.watch(&version, reconnections).await.map_err(|error| {
             let outdated = matches!(error.code(), Some(404 | 410)) || error.to_string().contains(FROM_THE_FUTURE);
             if outdated || matches!(error, CallError::Garbled(_)) {
                 self.version = None;
@@ -142,7 +143,7 @@ impl Feed {
         Ok(())
     }
 
-    async fn watch(&mut self, version: &str) -> Result<(), CallError> {
+    async fn watch(&mut self, version: &str, reconnections: u64) -> Result<(), CallError> {
         let (path, seconds) = (kind_path(self.kind, ""), fastrand::u32(300..600));
         let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}");
         let events = self.api.stream(&format!("{path}?{query}&resourceVersion={}", escaped(version))).await?;
@@ -151,7 +152,7 @@ impl Feed {
             self.ask_server_version().await?;
         }
         self.catch_up().await;
-        self.read(events).await
+        self.read(events, reconnections).await
     }
 
     async fn ask_server_version(&self) -> Result<(), CallError> {
@@ -162,12 +163,12 @@ impl Feed {
         Ok(())
     }
 
-    async fn read(&mut self, mut events: Body) -> Result<(), CallError> {
+    async fn read(&mut self, mut events: Body, reconnections: u64) -> Result<(), CallError> {
         let mut unread = Vec::new();
         loop {
             let frame = tokio::select! {
                 frame = timeout(SILENCE, events.frame()) => frame,
-                _ = self.reconnect.changed() => return Ok(()),
+                () = self.reconnect.wait_for(|count| *count != reconnections).map(drop) => return Ok(()),
             };
             let Ok(Some(frame)) = frame else { return Ok(()) };
             let Ok(data) = frame.map_err(|_| CallError::cut_off())?.into_data() else { continue };
