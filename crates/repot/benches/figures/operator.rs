@@ -12,6 +12,8 @@ use crate::tools::{self, REPOT, Running};
 
 /// Each has ten nodes, a database of nine pods, and 91 more pods.
 const SHARES: [usize; 2] = [10, 100];
+/// As many as the control plane starts well within the testbed's patience.
+const SHARES_AT_ONCE: usize = 10;
 const REST: Duration = Duration::from_secs(30);
 const EVENTS: usize = 2000;
 const RUN: &str = "/apis/repot.dev/v1alpha1/nodemigrations/move";
@@ -64,17 +66,22 @@ async fn grow(testbed: &Testbed, databases: &TidbOperators, shares: Range<usize>
         stream::iter(0..shares.start * 5).for_each_concurrent(8, patch).await;
     };
     cordon(true).await;
-    for share in shares.clone() {
-        for app in 0..7 {
-            testbed.apply(Workload::deployment(&format!("web-{share}-{app}"), 13).json()).await;
+    for batch in Vec::from_iter(shares.clone()).chunks(SHARES_AT_ONCE) {
+        let apps = Vec::from_iter(batch.iter().flat_map(|share| (0..7).map(move |app| format!("web-{share}-{app}"))));
+        for app in &apps {
+            testbed.apply(Workload::deployment(app, 13).json()).await;
         }
-        databases.deploy(testbed, &[Sample::basic(Flavour::V1, &format!("db{share}"))]).await;
-        let mut database =
-            tools::resource("Database", &format!("db{share}"), json!({"tidb": {"name": format!("db{share}")}}));
-        database["metadata"]["namespace"] = json!("prod");
-        testbed.apply(database).await;
+        let samples = Vec::from_iter(batch.iter().map(|share| Sample::basic(Flavour::V1, &format!("db{share}"))));
+        databases.deploy(testbed, &samples).await;
+        for Sample { name, namespace, .. } in &samples {
+            let mut database = tools::resource("Database", name, json!({"tidb": {"name": name}}));
+            database["metadata"]["namespace"] = json!(namespace);
+            testbed.apply(database).await;
+        }
+        for app in &apps {
+            testbed.wait_serving(app, 13).await;
+        }
     }
-    testbed.wait_serving(&format!("web-{}-6", shares.end - 1), 13).await;
     cordon(false).await;
     testbed.add_nodes(nodes("green")).await;
 }
