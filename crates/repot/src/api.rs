@@ -11,6 +11,7 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use repot_api::cloud::SecretKey;
 use repot_api::{API_VERSION, Name};
+pub use repot_cloud::escape as escaped;
 use repot_core::model::{Key, Kind};
 use repot_core::prose::excerpt;
 use serde::Deserialize;
@@ -307,11 +308,6 @@ async fn accepted(response: Response<Body>) -> Result<Body, CallError> {
 async fn text(body: Body) -> Result<String, CallError> {
     let bytes = body.collect().await.map_err(|_| CallError::cut_off())?.to_bytes();
     String::from_utf8(bytes.into()).map_err(CallError::garbled)
-}
-
-/// Text as one segment of a path or one value of a query.
-pub fn escaped(text: &str) -> impl Display {
-    repot_cloud::escape(text)
 }
 
 pub fn group_path(api_version: &str) -> String {

@@ -26,7 +26,9 @@ impl Ledger {
     /// Pods that are not under way are considered only if `goes_first` holds for them.
     pub fn contest(&mut self, world: &World, uid: &Name, goes_first: &dyn Fn(&Pod) -> bool) -> Option<Contest> {
         let mut pressure = self.classes[self.holds.get(uid)?.class].needs.demand.clone();
-        pressure.add(&self.promised_demand);
+        for (class, count) in &self.promised_by_class {
+            pressure.add_times(&self.classes[*class].needs.demand, *count);
+        }
         let scarce: Vec<ClassId> = (0..self.classes.len()).filter(|class| self.is_scarce(*class, &pressure)).collect();
         let mover = self.holds.get(uid)?;
         let protected = |other: &Hold| {

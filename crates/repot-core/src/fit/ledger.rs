@@ -12,7 +12,7 @@ use super::Homeless;
 use super::berth::{Berth, BerthId, Room};
 use super::class::{Class, ClassId, Needs};
 use super::neighbours::DomainCounts;
-use crate::model::{Key, Node, Object, Pod, PodSpec, Resources, names_a_region};
+use crate::model::{Key, Node, Object, Pod, PodSpec, names_a_region};
 use crate::world::{Change, Index, Pods, World};
 
 /// What the runs make of a node.
@@ -56,7 +56,6 @@ pub struct Ledger {
     pub(super) unplaced: BTreeSet<Name>,
     pub(super) promised: BTreeSet<Name>,
     pub(super) promised_by_class: BTreeMap<ClassId, i64>,
-    pub(super) promised_demand: Resources,
     /// The promised replacements, as pods at their landings, named by the UID of their hold.
     pub(super) ghosts: Pods,
     pub(super) by_port: Index<u16, Name>,
@@ -180,18 +179,15 @@ impl Ledger {
     pub fn set_promised(&mut self, uid: &Name, promised: bool) {
         let Some(hold) = self.holds.get_mut(uid).filter(|hold| hold.promised != promised) else { return };
         hold.promised = promised;
-        let (demand, count) =
-            (&self.classes[hold.class].needs.demand, self.promised_by_class.entry(hold.class).or_default());
+        let count = self.promised_by_class.entry(hold.class).or_default();
         *count += if promised { 1 } else { -1 };
         if *count == 0 {
             self.promised_by_class.remove(&hold.class);
         }
         if promised {
             self.promised.insert(uid.clone());
-            self.promised_demand.add(demand);
         } else {
             self.promised.remove(uid);
-            self.promised_demand.subtract(demand);
             self.stirred = true;
         }
         self.redraw_ghost(uid);

@@ -196,10 +196,7 @@ impl Log {
                 self.write = Write::default();
                 let stored: Vec<Entry> =
                     self.queue.drain(..page.spec.entries.len() - self.tail.spec.entries.len()).collect();
-                self.tail = match page.spec.entries.len() < LONG_ENOUGH {
-                    true => Page { spec: page.spec.clone(), resource_version: Some(version.clone()) },
-                    false => blank_page(&page.spec.run, page.spec.number + 1),
-                };
+                self.tail = Page { spec: page.spec.clone(), resource_version: Some(version.clone()) };
                 for entry in stored.iter().filter(|entry| is_a_turn(entry)) {
                     self.record.turn(entry);
                     self.turning = false;

@@ -103,7 +103,7 @@ async fn dial(endpoint: &Endpoint) -> Result<Box<dyn Stream>, String> {
 
 async fn forward(api: &Api, endpoint: &Endpoint) -> Result<(Box<dyn Stream>, Tunnel), String> {
     let (cluster, key) = (api.cluster(), &endpoint.pod.key);
-    let pods = kube::Api::<Pod>::namespaced(cluster.client.clone(), &escaped(&key.namespace).to_string());
+    let pods = kube::Api::<Pod>::namespaced(cluster.client.clone(), &escaped(&key.namespace));
     let refusal = |error| match cluster.explain("forward a port", &error) {
         ClusterError::Refused { message, .. } => format!("a port-forward fails: {}", last_cause(&message)),
         other => other.to_string(),

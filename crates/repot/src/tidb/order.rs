@@ -96,7 +96,7 @@ fn call(order: &Order) -> Call {
 
 /// A member's name is PD's word, and the pod proxy decodes a path before it passes it on.
 fn segment(name: &str) -> String {
-    escaped(&name.replace('/', "_").replace("..", "_")).to_string()
+    escaped(&name.replace('/', "_").replace("..", "_"))
 }
 
 fn drain_refusal(answer: &Answer) -> Result<Outcome, Fault> {
