@@ -24,6 +24,7 @@ mod placeholder;
 mod planner;
 mod pools;
 mod progress;
+mod promises;
 mod run;
 mod sharing;
 mod starting;

@@ -327,6 +327,14 @@ impl World {
         pod.claims.iter().filter_map(|name| self.claim(&Key::new(&pod.key.namespace, name)))
     }
 
+    /// The claims that a StatefulSet would have made for this pod, sorted. It walks the whole world.
+    pub fn claims_named_after(&self, pod: &Key) -> Vec<Name> {
+        let ending = format!("-{}", pod.name);
+        let claims = self.objects.keys().filter(|(kind, _)| *kind == Kind::PersistentVolumeClaim).map(|(_, key)| key);
+        let own = claims.filter(|claim| claim.namespace == pod.namespace && claim.name.ends_with(&ending));
+        own.map(|claim| claim.name.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
     pub fn volume(&self, name: &Name) -> Option<&Arc<Volume>> {
         lookup!(self, Volume, Kind::PersistentVolume, Key::global(name))
     }

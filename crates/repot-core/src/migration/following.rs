@@ -58,7 +58,7 @@ impl Visit<'_, '_> {
             return self.set_off(member, uid);
         }
         let replacement = self.pair(controller, uid);
-        self.keep_promise(uid, old, replacement);
+        self.keep_promise(controller, uid, old, replacement);
         self.weigh(uid, replacement);
         let arrived = self.has_arrived(controller, uid, replacement);
         match (serving, old) {
@@ -234,20 +234,6 @@ impl Visit<'_, '_> {
             found.map(|(index, member)| (index, (member.pod.key.clone(), member.pod.uid.clone()))).unzip();
         self.state.flights.get_mut(uid)?.replacement = paired;
         index
-    }
-
-    /// The ledger keeps the replacement's room until it is bound.
-    fn keep_promise(&mut self, uid: &Name, old: Option<&Arc<Pod>>, replacement: Option<usize>) {
-        let replacement = replacement.map(|index| self.group.members[index].pod);
-        if let Some(node) = replacement.and_then(|pod| pod.node.as_ref()) {
-            return self.pass.ledger.landed(self.pass.world, uid, node);
-        }
-        if let Some(like) = replacement.or(old).filter(|_| !self.pass.ledger.holds_for(uid)) {
-            let pod = Arc::new(Pod { uid: uid.clone(), ..(**like).clone() });
-            let beside = old.is_some_and(|old| old.is_live());
-            self.pass.ledger.want(self.pass.world, Want { spec: pod.spec.clone(), pod, beside });
-            self.pass.ledger.set_promised(uid, true);
-        }
     }
 
     fn weigh(&mut self, uid: &Name, replacement: Option<usize>) {
