@@ -122,9 +122,12 @@ impl Ledger {
 
     /// A pod of the class whose node the mover could help to fill.
     fn victim_in(&self, class: ClassId, mover: &Hold, protected: &dyn Fn(&Hold) -> bool) -> Option<&Hold> {
-        let berths = self.classes[class].berths.iter().copied();
-        let mut at_risk =
-            berths.filter(|berth| self.may_stray_to(mover, *berth) && self.could_be_filled(*berth, class, Some(mover)));
+        let helps_to_fill = |berth: &BerthId| match mover.berth == Some(*berth) {
+            // Its room is out of the slack already. Until it sets off, it can still give that room up to a stray.
+            true => self.could_be_filled(*berth, class, None),
+            false => self.may_stray_to(mover, *berth) && self.could_be_filled(*berth, class, Some(mover)),
+        };
+        let mut at_risk = self.classes[class].berths.iter().copied().filter(helps_to_fill);
         at_risk.find_map(|berth| {
             let victims = self.holds_on(berth).filter(|other| other.class == class && protected(other));
             victims.min_by_key(|victim| &victim.want.pod.key)

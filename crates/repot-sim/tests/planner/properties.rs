@@ -97,8 +97,9 @@ fn a_run_completes_through_stale_reads_lost_replies_and_crashes() {
 #[test]
 fn the_seeds_that_a_sweep_has_found_hold() {
     // Two members of a zone spread stopped together; a pod of the same size took the last place in a spread's zone;
-    // a member landed in the zone that was held for its peer.
-    for seed in [556, 771, 2468, 8584] {
+    // a member landed in the zone that was held for its peer; a restart came between a pod's end and its
+    // successor; a move set off to a node that a stray could fill, where a disk's only place was.
+    for seed in [556, 771, 2468, 8584, 41230, 67551] {
         assert_eq!(verdict(&mut begin_with(&cluster(seed), rough(seed)), Phase::Done), Ok(()), "seed {seed}");
     }
 }
