@@ -2,6 +2,7 @@
 
 pub mod endpoints;
 mod glance;
+pub(crate) mod http;
 mod log;
 pub mod metrics;
 mod webhook;

@@ -38,7 +38,11 @@ struct Driven {
 
 impl Upgrades {
     /// `only` names the one to drive, and `None` means all. `holder` is this process's name on the Lease.
-    pub fn start(api: Api, tenure: Tenure, holder: Name, telemetry: Telemetry, only: Option<Name>) -> Self {
+    pub fn start(api: Api, tenure: Tenure, holder: Name, only: Option<Name>) -> Self {
+        Self::start_telling(Telemetry::default(), api, tenure, holder, only)
+    }
+
+    pub fn start_telling(telemetry: Telemetry, api: Api, tenure: Tenure, holder: Name, only: Option<Name>) -> Self {
         let ((report, trouble), (publish, glances), mut task) =
             (watch::channel(None), watch::channel(BTreeMap::new()), JoinSet::new());
         let home = Arc::new(Site::new(api, Some((tenure, holder))));

@@ -1,21 +1,15 @@
 //! The operator's HTTP endpoints: `/metrics`, `/healthz` and `/readyz`.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Response, StatusCode};
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
+use http::{Response, StatusCode};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{sleep, timeout};
 
+use super::http::{ask, empty, listen, metrics};
 use super::metrics::{Instruments, Scrape};
 
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const LONGEST_CONNECTION: Duration = Duration::from_secs(30);
 /// The loop turns every second, but for a long pass over a large cluster.
 const WEDGED_AFTER: Duration = Duration::from_secs(120);
 
@@ -37,49 +31,23 @@ pub struct Endpoints {
 
 impl Endpoints {
     pub async fn serve(self, listener: TcpListener) {
-        loop {
-            let Ok((stream, _)) = listener.accept().await else {
-                // Out of file descriptors, most likely.
-                sleep(Duration::from_secs(1)).await;
-                continue;
-            };
-            let endpoints = self.clone();
-            let service = hyper::service::service_fn(move |request| {
-                let (endpoints, path) = (endpoints.clone(), request.uri().path().to_owned());
-                async move { Ok::<_, Infallible>(endpoints.answer(&path).await) }
-            });
-            let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-            tokio::spawn(timeout(LONGEST_CONNECTION, connection));
-        }
+        listen(listener, self, |endpoints, path| async move { endpoints.answer(&path).await }).await;
     }
 
     async fn answer(&self, path: &str) -> Response<String> {
-        let (pulse, mut response) = (*self.pulse.borrow(), Response::default());
+        let pulse = *self.pulse.borrow();
         let is_alive = pulse.is_none_or(|pulse| pulse.at.elapsed() < WEDGED_AFTER);
-        let body = match path {
-            "/healthz" => is_alive.then(|| "ok\n".into()),
-            "/readyz" => (is_alive && pulse.is_some_and(|pulse| pulse.is_ready)).then(|| "ok\n".into()),
+        let verdict =
+            |is_well| if is_well { Response::new("ok\n".into()) } else { empty(StatusCode::SERVICE_UNAVAILABLE) };
+        match path {
+            "/healthz" => verdict(is_alive),
+            "/readyz" => verdict(is_alive && pulse.is_some_and(|pulse| pulse.is_ready)),
             "/metrics" => {
-                response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(OPEN_METRICS));
-                let scrape = if pulse.is_some() { self.scrape().await } else { Some(Scrape::default()) };
-                scrape.map(|scrape| self.instruments.render(&scrape))
+                let scrape = if pulse.is_some() { ask(&self.scraper).await } else { Some(Scrape::default()) };
+                metrics(scrape.map(|scrape| self.instruments.render(&scrape)))
             }
-            _ => {
-                *response.status_mut() = StatusCode::NOT_FOUND;
-                return response;
-            }
-        };
-        match body {
-            Some(body) => *response.body_mut() = body,
-            None => *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE,
+            _ => empty(StatusCode::NOT_FOUND),
         }
-        response
-    }
-
-    async fn scrape(&self) -> Option<Scrape> {
-        let (reply, scrape) = oneshot::channel();
-        self.scraper.send(reply).await.ok()?;
-        scrape.await.ok()
     }
 }
 

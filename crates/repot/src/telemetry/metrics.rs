@@ -19,6 +19,8 @@ use repot_core::model::Key;
 
 use super::Glance;
 
+const PREFIX: &str = "repot";
+
 pub type Statuses = Vec<(Key, Arc<DatabaseStatus>)>;
 
 /// Only the operator in charge has runs and databases, so that no series is there twice.
@@ -82,7 +84,7 @@ impl Instruments {
     }
 
     pub fn render(&self, scrape: &Scrape) -> String {
-        let (mut registry, mut text) = (Registry::with_prefix("repot"), String::new());
+        let mut registry = Registry::with_prefix(PREFIX);
         gauges::register(&mut registry, |scope| {
             scope.set("leader", "1 while this replica holds the Lease", scrape.is_leader);
             scope.set("trouble", "1 while this replica cannot read or write what it must", scrape.has_trouble);
@@ -96,11 +98,18 @@ impl Instruments {
         registry.register("reconcile_duration_seconds", "How long those passes took", self.reconcile_times.clone());
         registry.register("notifications", "Notifications that were sent or lost", self.notifications.clone());
         gauges::register(registry.sub_registry_with_prefix("run"), |scope| runs::fill(scope, &scrape.runs));
-        gauges::register(registry.sub_registry_with_prefix("database"), |scope| {
-            databases::fill(scope, &scrape.databases)
-        });
-        // Writing to a String does not fail.
-        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
-        text
+        with_databases(registry, &scrape.databases)
     }
+}
+
+pub fn render_databases(statuses: &Statuses) -> String {
+    with_databases(Registry::with_prefix(PREFIX), statuses)
+}
+
+fn with_databases(mut registry: Registry, statuses: &Statuses) -> String {
+    gauges::register(registry.sub_registry_with_prefix("database"), |scope| databases::fill(scope, statuses));
+    let mut text = String::new();
+    // Writing to a String does not fail.
+    let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+    text
 }

@@ -20,7 +20,7 @@ use repot_core::graph::{Graph, Report, fingerprint};
 use serde_json::{Value, json};
 
 use super::preview::{Outlook, Preview};
-use super::site::Site;
+pub use super::site::Site;
 use crate::api::CallError;
 
 pub type Look<'a> = BoxFuture<'a, Result<Report, Fault>>;

@@ -127,7 +127,7 @@ impl Preview {
 impl Outlook {
     /// `world` is that of the cluster which holds the Upgrade, or on a snapshot of its default one.
     pub fn new(
-        home: Option<Api>,
+        home: Option<Site>,
         world: World,
         now: Time,
         name: Name,
@@ -136,7 +136,7 @@ impl Outlook {
     ) -> Self {
         let (index, needs, longest_move, before, foundations, worlds, site) = Default::default();
         let present = graph.spec.kube_config.as_ref().filter(|_| home.is_none()).map(|it| it.secret_ref.clone());
-        let sites = home.map(|api| Sites::new(Arc::new(Site::new(api, None))));
+        let sites = home.map(|home| Sites::new(Arc::new(home)));
         Self {
             site,
             world,

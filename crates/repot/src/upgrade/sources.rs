@@ -16,7 +16,6 @@ use repot_core::graph::objects::text;
 use serde_json::{Value, json};
 
 use super::action::Fault;
-use super::site::Site;
 use crate::api::{Api, CallError, Manner, collection_path, escaped};
 use crate::input::{decode_text, limits, read_text};
 use crate::lease::NAMESPACE;
@@ -113,15 +112,17 @@ pub async fn read_config_map(api: &Api, source: &ConfigMapSource) -> Result<Text
     }
 }
 
-/// `sites` are the Upgrade's own and the step's. Both sources lie beside the Upgrade, and a ConfigMap there is read as
+pub async fn read(api: Option<&Api>, upgrade: &str, source: &Manifests) -> Result<Texts, Fault> {
+    read_as(api.zip(api), upgrade, source).await
+}
+
+/// `apis` are the Upgrade's own and the step's. Both sources lie beside the Upgrade, and a ConfigMap there is read as
 /// the step acts there.
-pub async fn read(sites: Option<(&Site, &Site)>, upgrade: &str, source: &Manifests) -> Result<Texts, Fault> {
-    match (sites, source) {
+pub async fn read_as(apis: Option<(&Api, &Api)>, upgrade: &str, source: &Manifests) -> Result<Texts, Fault> {
+    match (apis, source) {
         (_, Manifests { inline: Some(text), .. }) => Ok(vec![("inline".into(), text.clone())]),
-        (Some((home, _)), Manifests { stored: Some(stored), .. }) => read_copy(&home.api, upgrade, stored).await,
-        (Some((_, site)), Manifests { config_map: Some(source), .. }) => {
-            read_config_map(&site.api.home(), source).await
-        }
+        (Some((home, _)), Manifests { stored: Some(stored), .. }) => read_copy(home, upgrade, stored).await,
+        (Some((_, step)), Manifests { config_map: Some(source), .. }) => read_config_map(&step.home(), source).await,
         _ => Err(Fault::Invalid("its files are not in the cluster: start the upgrade with `repot run -f`".into())),
     }
 }

@@ -16,6 +16,7 @@ use crate::api::Api;
 use crate::cli::{Failure, Source, program};
 use crate::clock;
 use crate::upgrade::preview::{Outlook, Plan, look_at};
+use crate::upgrade::site::Site;
 use crate::upgrade::sources::{self, Copy, Texts};
 use crate::upgrade::store::{self, Stored};
 
@@ -109,8 +110,8 @@ impl Input {
     }
 
     pub(super) fn outlook(&self, api: Option<&Api>, world: World, now: Time) -> Result<Outlook, Failure> {
-        let mut outlook =
-            Outlook::new(api.cloned(), world, now, self.name(), Arc::new(self.graph()?), self.texts.clone());
+        let home = api.map(|api| Site::new(api.clone(), None));
+        let mut outlook = Outlook::new(home, world, now, self.name(), Arc::new(self.graph()?), self.texts.clone());
         outlook.assumes_twins = self.assumes_twins;
         Ok(outlook)
     }

@@ -32,7 +32,7 @@ pub(super) async fn keep(
         return;
     };
     let mut keeper =
-        Databases::new(desk.home.clone(), desk.tenure.clone(), desk.telemetry.clone(), observer.world(), interval);
+        Databases::new(desk.home.clone(), desk.tenure.clone(), observer.world(), interval).counted_in(&desk.telemetry);
     loop {
         let due = observer.is_steady().then(|| keeper.act(observer.world())).flatten();
         publish.send_replace(keeper.statuses());

@@ -105,7 +105,8 @@ impl Action for Apply {
                 (Some(texts), _) => texts.clone(),
                 (None, None) if self.source.inline.is_none() => return Ok(Preview::unseen()),
                 (None, site) => {
-                    match sources::read(outlook.home().zip(site.as_deref()), &outlook.name, &self.source).await {
+                    let apis = outlook.home().zip(site.as_ref()).map(|(home, site)| (&home.api, &site.api));
+                    match sources::read_as(apis, &outlook.name, &self.source).await {
                         Err(Fault::Passing(why)) if self.source.stored.is_none() && outlook.follows_other_work() => {
                             return Ok(Preview {
                                 not_checked: vec![why],
@@ -135,7 +136,7 @@ impl Action for Apply {
         Box::pin(async move {
             let site = &*context.site;
             if self.to_apply.is_none() {
-                let texts = sources::read(Some((&context.home, site)), &context.name, &self.source).await?;
+                let texts = sources::read_as(Some((&context.home.api, &site.api)), &context.name, &self.source).await?;
                 let version = template::server_version(&site.api).await?;
                 // Large manifests must not keep the thread that renews the Lease.
                 let (graph, index) = (context.graph.clone(), context.index);
