@@ -12,6 +12,8 @@ const STOP: f64 = 3.0;
 const START: f64 = 5.0;
 /// Three members, one at a time.
 const BOUND: f64 = 3.0 * (STOP + START);
+/// A budget notes an eviction by the pod's name. If its controller misses the gap before the namesake, the note must expire.
+const STALE_EVICTIONS: &str = "/api/v1/namespaces/default/events?fieldSelector=reason=NotDeleted";
 
 pub async fn measure() {
     let mut times = Vec::new();
@@ -80,6 +82,12 @@ async fn trial(label: &str, drains: Option<usize>) -> f64 {
         median(reactions.collect()) * 1000.0,
         apps.iter().map(|app| testbed.least_serving(app, began)).min().unwrap(),
     );
+    let stale = testbed.list(STALE_EVICTIONS).await.len();
+    if stale > 0 {
+        println!(
+            "    the disruption controller fell behind, and took {stale} replacements for evicted for two minutes"
+        );
+    }
     seconds
 }
 
