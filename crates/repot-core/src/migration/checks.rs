@@ -34,6 +34,11 @@ impl Health {
     pub fn is_unwell(&self) -> bool {
         matches!(self, Self::Failing(_) | Self::NotReady)
     }
+
+    /// A member that cannot be reached may well be serving: the fault may lie on the way to it.
+    pub fn is_known_unwell(&self) -> bool {
+        matches!(self, Self::Failing(Verdict::Fail(_)) | Self::NotReady)
+    }
 }
 
 #[derive(Debug, Default)]

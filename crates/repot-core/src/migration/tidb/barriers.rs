@@ -104,7 +104,7 @@ impl Visit<'_, '_> {
         if component == Component::Tidb && self.wants_extra() {
             way.obstacles.extend(self.bars_extra(share).map(Into::into));
             // An unwell member adds nothing to the capacity that the extra one is there to keep.
-            way.slack = member.health.is_unwell().into();
+            way.slack = member.health.is_known_unwell().into();
             return;
         }
         let Some((reason, message)) = self.too_few(component) else { return };

@@ -125,7 +125,8 @@ impl<'p> Visit<'_, 'p> {
     }
 
     pub(in crate::migration) fn lacks_extra(&self, member: &Member) -> bool {
-        let needs_one = member.component == Some(Component::Tidb) && self.wants_extra() && !member.health.is_unwell();
+        let needs_one =
+            member.component == Some(Component::Tidb) && self.wants_extra() && !member.health.is_known_unwell();
         needs_one && self.share_of(member).is_some_and(|share| !self.has_extra(share))
     }
 

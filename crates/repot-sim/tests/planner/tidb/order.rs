@@ -1,6 +1,7 @@
 //! Whole moves, and their order.
 
 use repot_core::model::Kind;
+use repot_core::protocol::Verdict;
 use repot_sim::tidb::Replication;
 
 use super::*;
@@ -98,6 +99,23 @@ fn the_only_unwell_member_goes_first_whatever_its_phase() {
         driver.cluster.sicken(&driver.pod(sick), None);
         driver.ends(Phase::Done);
         assert_eq!(driver.order()[0], sick);
+    }
+}
+
+#[test]
+fn a_tidb_that_serves_but_cannot_be_asked_stops_only_beside_the_extra_one() {
+    for flavour in [V1, V2] {
+        let mut driver = admitted(&basic(flavour));
+        let tidbs = |driver: &Driver| {
+            let pods = driver.cluster.world.pods().all();
+            Vec::from_iter(pods.filter(|pod| pod.key.name.contains("-tidb-") && pod.is_ready()).cloned())
+        };
+        let before = tidbs(&driver);
+        let unheard = before.iter().max_by_key(|pod| &pod.key).unwrap();
+        driver.cluster.verdicts.insert(unheard.uid.clone(), Verdict::Unreachable("HTTP 429".into()));
+        driver.until(|driver| has_begun(driver, &unheard.key.name));
+        assert_eq!(tidbs(&driver).len(), before.len() + 1);
+        driver.ends(Phase::Done);
     }
 }
 
